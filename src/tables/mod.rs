@@ -1,0 +1,1 @@
+//! The Parquet tables that stages exchange.

@@ -1,0 +1,1 @@
+//! Tuning by preferences: perturbations, pairs, the scorer and the objective.
