@@ -1,1 +1,11 @@
 //! One file per stage kind: its parameters, and glue to the layers below.
+
+pub mod command;
+
+use crate::engine::Entry;
+
+/// Every kind of stage. The kind `x` lives in `x.rs`.
+#[rustfmt::skip]
+pub const KINDS: &[Entry] = &[
+    Entry::of::<command::Command>(),
+];
