@@ -1,0 +1,65 @@
+//! What the `simulate` stage asks of an equation.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use crate::fields::Layout;
+
+/// Implemented on an equation's parameters.
+pub trait Simulation: Sync {
+    fn check(&self) -> Result<(), Fault>;
+
+    /// What the runs will give. The parameters have passed [`check`](Self::check).
+    fn plan(&self) -> Plan;
+
+    /// Computes one trajectory, which depends on nothing but the parameters and `run`.
+    fn run(&self, run: usize, observe: &mut dyn FnMut(Event) -> Result<()>) -> Result<()>;
+}
+
+pub struct Plan {
+    pub name: &'static str,
+    pub layout: Layout,
+    /// The physical constants that all runs share.
+    pub parameters: Vec<(&'static str, f64)>,
+    pub runs: usize,
+    /// The time of each frame.
+    pub times: Vec<f64>,
+    /// How many [`Event::Settling`] each run reports.
+    pub settling: usize,
+}
+
+pub enum Event {
+    /// About a frame's worth of work is done, with nothing to store.
+    Settling,
+    /// A frame's number, and each variable's values in z, y, x, component order.
+    Frame(usize, Vec<Vec<f32>>),
+}
+
+/// A wrong parameter.
+#[derive(Debug)]
+pub struct Fault {
+    pub key: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(key: &'static str, message: impl Into<String>) -> Self {
+        Self { key, message: message.into() }
+    }
+}
+
+pub fn positive(key: &'static str, value: f64) -> Result<(), Fault> {
+    if value > 0.0 && value.is_finite() {
+        return Ok(());
+    }
+    Err(Fault::new(key, format!("`{key}` must be a finite number above 0, not {value}")))
+}
+
+pub fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeInclusive<T>) -> Result<(), Fault> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Fault::new(key, format!("`{key}` must be from {} to {}, not {value}", range.start(), range.end())))
+}
