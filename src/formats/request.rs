@@ -1,0 +1,180 @@
+//! What the user says about files: which variables to read, and what the files leave unsaid.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::cut::Cut;
+use super::list;
+use super::source::{Dim, Number, Source};
+use crate::fields::{Boundary, Bounds, Encoding, Role, Storage};
+
+/// One value for all, or a table with a value for each.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum OneOrEach<T, K: Ord = String> {
+    One(T),
+    Each(BTreeMap<K, T>),
+}
+
+// By hand, because the derived form answers every mistake with "did not match any variant".
+impl<'de, T: DeserializeOwned, K: DeserializeOwned + Ord> Deserialize<'de> for OneOrEach<T, K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(deserializer)?;
+        match T::deserialize(value.clone()) {
+            Err(_) if value.is_table() => BTreeMap::deserialize(value).map(Self::Each),
+            one => one.map(Self::One),
+        }
+        .map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+impl<T, K: Ord + Clone> OneOrEach<T, K> {
+    pub fn get(&self, key: &K) -> Option<&T> {
+        match self {
+            Self::One(value) => Some(value),
+            Self::Each(values) => values.get(key),
+        }
+    }
+
+    pub fn map<U>(&self, change: impl Fn(&T) -> U) -> OneOrEach<U, K> {
+        match self {
+            Self::One(value) => OneOrEach::One(change(value)),
+            Self::Each(values) => {
+                OneOrEach::Each(values.iter().map(|(key, value)| (key.clone(), change(value))).collect())
+            }
+        }
+    }
+}
+
+/// The keys of a setting that is given as a table.
+pub(super) fn keys<T, K: Ord>(setting: &Option<OneOrEach<T, K>>) -> Vec<&K> {
+    match setting {
+        Some(OneOrEach::Each(values)) => values.keys().collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn values<T, K: Ord>(setting: &Option<OneOrEach<T, K>>) -> Vec<&T> {
+    match setting {
+        Some(OneOrEach::Each(values)) => values.values().collect(),
+        Some(OneOrEach::One(value)) => vec![value],
+        None => Vec::new(),
+    }
+}
+
+/// The parameters of `ingest`, which documents them.
+#[derive(Default)]
+pub struct Request {
+    pub variables: Vec<String>,
+    pub axes: Option<OneOrEach<Vec<Dim>>>,
+    pub scale: Option<OneOrEach<f64>>,
+    pub offset: Option<OneOrEach<f64>>,
+    pub missing: Option<OneOrEach<f64>>,
+    pub units: Option<OneOrEach<String>>,
+    pub bounds: Option<OneOrEach<Bounds>>,
+    pub periodic: Option<Vec<Dim>>,
+    pub time_step: Option<f64>,
+    pub cut: Cut,
+}
+
+impl Request {
+    /// Finds what is wrong whatever the files hold, as a parameter's name and a message.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        let require = |holds: bool, key, rule: &str| if holds { Ok(()) } else { Err((key, format!("`{key}` {rule}"))) };
+        require(!repeats(&self.variables), "variables", "names a variable twice")?;
+        for axes in values(&self.axes) {
+            require(!repeats(axes), "axes", "names an axis twice")?;
+        }
+        let axes = || values(&self.axes).into_iter().flatten();
+        let (grid, particles) = (axes().any(|dim| dim.is_grid()), axes().any(|&dim| dim == Dim::Particle));
+        require(self.axes.is_none() || grid != particles, "axes", "needs some of z, y and x, or else particle")?;
+        let usable = |scale: &&f64| scale.is_finite() && **scale != 0.0;
+        require(values(&self.scale).iter().all(usable), "scale", "must be finite, and not 0")?;
+        require(values(&self.offset).iter().all(|offset| offset.is_finite()), "offset", "must be finite")?;
+        let ordered = |bounds: &&Bounds| bounds.min.unwrap_or(f64::MIN) < bounds.max.unwrap_or(f64::MAX);
+        require(values(&self.bounds).iter().all(ordered), "bounds", "needs `min` below `max`")?;
+        require(self.periodic.iter().flatten().all(|dim| dim.is_grid()), "periodic", "takes only z, y and x")?;
+        require(self.time_step.is_none_or(|step| step > 0.0 && step.is_finite()), "time_step", "must be above 0")?;
+        require(!self.cut.crop.contains_key(&Dim::Channel), "crop", "cannot cut the channels")?;
+        let rising = self.cut.crop.values().all(|[start, end]| start < end);
+        require(rising, "crop", "takes [first, one past the last], so the second number must be the greater")?;
+        require(keys(&self.cut.coarsen).iter().all(|dim| dim.is_grid()), "coarsen", "takes only z, y and x")?;
+        require(values(&self.cut.coarsen).iter().all(|&&factor| factor > 0), "coarsen", "must be at least 1")
+    }
+
+    /// Lays the user's settings over what the file says.
+    pub(super) fn apply(&self, mut source: Source) -> Result<Source> {
+        let names: Vec<_> = source.fields.iter().map(|field| &field.variable.name).collect();
+        for (key, named) in [
+            ("axes", keys(&self.axes)),
+            ("scale", keys(&self.scale)),
+            ("offset", keys(&self.offset)),
+            ("missing", keys(&self.missing)),
+            ("units", keys(&self.units)),
+            ("bounds", keys(&self.bounds)),
+        ] {
+            for name in named {
+                ensure!(names.contains(&name), "`{key}` names `{name}`, but the variables are {}", list(&names));
+            }
+        }
+        for field in &mut source.fields {
+            let variable = &mut field.variable;
+            // A single value is meant for what is forecast, not for the terrain or the viscosity beside it.
+            let (name, state) = (&variable.name, variable.role == Role::State);
+            let said = variable.encoding;
+            variable.units = setting(&self.units, name, state).or(variable.units.take());
+            variable.bounds = setting(&self.bounds, name, state).unwrap_or(variable.bounds);
+            let number = field.array.number();
+            let missing =
+                setting(&self.missing, name, variable.role != Role::Parameter).filter(|code| code.is_finite());
+            variable.encoding = Encoding {
+                storage: if let Number::Narrow(storage) = number { storage } else { Storage::F32 },
+                scale: setting(&self.scale, name, state).unwrap_or(said.scale),
+                offset: setting(&self.offset, name, state).unwrap_or(said.offset),
+                missing: missing.map(|code| as_stored(code, number, name)).transpose()?.or(said.missing),
+            };
+        }
+        if let Some(periodic) = &self.periodic {
+            source.boundaries.retain(|_, boundary| *boundary != Boundary::Periodic);
+            for dim in periodic {
+                ensure!(source.sizes.contains_key(dim), "`periodic` names {dim}, but there is no such axis");
+                source.boundaries.insert(*dim, Boundary::Periodic);
+            }
+        }
+        if self.time_step.is_some() {
+            (source.times, source.time_units) = (None, None);
+        }
+        Ok(source)
+    }
+}
+
+/// A variable's own entry in a table or, if `shares`, the one value that is given for all.
+fn setting<T: Clone>(given: &Option<OneOrEach<T>>, name: &String, shares: bool) -> Option<T> {
+    given.as_ref().filter(|given| shares || matches!(given, OneOrEach::Each(_)))?.get(name).cloned()
+}
+
+/// The code for missing cells, as an array of this type holds it.
+fn as_stored(code: f64, number: Number, name: &str) -> Result<f64> {
+    let (min, max) = match number {
+        Number::Wide => return Ok(code),
+        Number::Narrow(Storage::F32) => return Ok(f64::from(code as f32)),
+        Number::Narrow(Storage::F16) => return Ok(half::f16::from_f64(code).into()),
+        Number::Narrow(Storage::U8) => (0.0, u8::MAX.into()),
+        Number::Narrow(Storage::I8) => (i8::MIN.into(), i8::MAX.into()),
+        Number::Narrow(Storage::U16) => (0.0, u16::MAX.into()),
+        Number::Narrow(Storage::I16) => (i16::MIN.into(), i16::MAX.into()),
+    };
+    ensure!(
+        code.fract() == 0.0 && (min..=max).contains(&code),
+        "`missing` is {code}, but `{name}` holds whole numbers from {min} to {max}: give the stored value, before `scale`"
+    );
+    Ok(code)
+}
+
+fn repeats<T: PartialEq>(items: &[T]) -> bool {
+    items.iter().enumerate().any(|(index, item)| items[..index].contains(item))
+}
