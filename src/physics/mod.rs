@@ -6,14 +6,15 @@ mod rayleigh_benard;
 mod simulation;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use simulation::{Event, Fault, Plan, Simulation};
 
 macro_rules! equations {
     ($($(#[$attribute:meta])* $name:ident($parameters:ty),)*) => {
         /// An equation, with its parameters.
-        #[derive(Serialize, Deserialize, JsonSchema)]
+        #[derive(Serialize, JsonSchema)]
         #[serde(tag = "equation", rename_all = "snake_case")]
         pub enum Equation {
             $($(#[$attribute])* $name($parameters),)*
@@ -26,9 +27,35 @@ macro_rules! equations {
                 }
             }
         }
+
+        // By hand, because the derived form does not say which key has a wrong value.
+        impl<'de> Deserialize<'de> for Equation {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                #[derive(Deserialize)]
+                #[serde(rename_all = "snake_case")]
+                enum Name {
+                    $($(#[$attribute])* $name,)*
+                }
+                #[derive(Deserialize)]
+                struct Tagged {
+                    equation: Name,
+                    #[serde(flatten)]
+                    parameters: toml::Table,
+                }
+                let Tagged { equation, parameters } = Tagged::deserialize(deserializer)?;
+                match equation {
+                    $(Name::$name => parse(parameters).map(Self::$name),)*
+                }
+            }
+        }
     };
 }
 
 equations! {
     #[serde(alias = "rbc")] RayleighBenard(rayleigh_benard::RayleighBenard),
+}
+
+fn parse<T: DeserializeOwned, E: Error>(parameters: toml::Table) -> Result<T, E> {
+    serde_path_to_error::deserialize(toml::Value::Table(parameters))
+        .map_err(|error| E::custom(format!("`{}`: {}", error.path(), error.inner().message())))
 }
