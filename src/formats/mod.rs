@@ -7,6 +7,8 @@ mod hdf5;
 mod rearrange;
 mod request;
 mod source;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use std::path::Path;

@@ -190,3 +190,57 @@ impl Simulation for RayleighBenard {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn small() -> RayleighBenard {
+        let variables = vec![Stored::Velocity, Stored::Buoyancy];
+        RayleighBenard { frames: 1, rayleigh: 1e4, grid: [32, 128], shape: [16, 64], variables, ..Default::default() }
+    }
+
+    fn last_frame(task: &RayleighBenard, run: usize) -> Result<Vec<Vec<f32>>> {
+        let mut last = Vec::new();
+        task.run(run, &mut |event| {
+            if let Event::Frame(_, values) = event {
+                last = values;
+            }
+            Ok(())
+        })?;
+        Ok(last)
+    }
+
+    #[test]
+    fn warm_fluid_rises_and_the_stored_velocity_conserves_mass() {
+        let frame = last_frame(&small(), 0).unwrap();
+        let velocity = |row: usize, column: usize, component: usize| frame[0][(row * 64 + column % 64) * 2 + component];
+        let (mut divergence, mut stretch) = (0.0, 0.0);
+        for (row, column) in (1..15).flat_map(|row| (64..128).map(move |column| (row, column))) {
+            // The stored cells are square, so their size cancels.
+            let along_x = velocity(row, column + 1, 0) - velocity(row, column - 1, 0);
+            let along_y = velocity(row + 1, column, 1) - velocity(row - 1, column, 1);
+            divergence += (along_x + along_y).powi(2);
+            stretch += along_x.powi(2);
+        }
+        assert!(divergence < 0.01 * stretch, "{divergence} against {stretch}");
+
+        let buoyancy = |row: usize| frame[1][row * 64..][..64].iter();
+        assert!(buoyancy(0).all(|&warm| warm > 0.7) && buoyancy(15).all(|&cold| cold < 0.3));
+        let heat_flux: f32 = buoyancy(8).enumerate().map(|(column, warmth)| velocity(8, column, 1) * warmth).sum();
+        assert!(heat_flux / 64.0 > 0.01, "{heat_flux}");
+    }
+
+    #[test]
+    fn the_seed_and_the_run_choose_the_noise() {
+        let frame = |seed, run| last_frame(&RayleighBenard { seed, spin_up: 1.0, ..small() }, run).unwrap();
+        assert_eq!(frame(0, 1), frame(0, 1));
+        assert!(frame(0, 1) != frame(0, 0) && frame(0, 1) != frame(1, 0) && frame(0, 1) != frame(1, 1));
+    }
+
+    #[test]
+    fn a_blow_up_names_the_cure() {
+        let error = last_frame(&RayleighBenard { solver_step: Some(0.25), ..small() }, 3).unwrap_err().to_string();
+        assert!(error.contains("run 3 blew up") && error.contains("solver_step"), "{error}");
+    }
+}
