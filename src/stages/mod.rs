@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod ingest;
+pub mod report;
 pub mod simulate;
 
 use crate::engine::Entry;
@@ -11,5 +12,6 @@ use crate::engine::Entry;
 pub const KINDS: &[Entry] = &[
     Entry::of::<simulate::Simulate>(),
     Entry::of::<ingest::Ingest>(),
+    Entry::of::<report::Report>(),
     Entry::of::<command::Command>(),
 ];

@@ -1,0 +1,174 @@
+//! What the page opens with: whether the tuning helped.
+
+use maud::{Markup, html};
+
+use super::cast::Cast;
+use super::contents::{Evaluation, distinct, ranked_splits};
+use super::figures::{Entry, Figures};
+use super::markup::{self, row};
+use super::number;
+use crate::tables::VerdictRow;
+
+/// With fewer blocks than this the page warns that an interval is rough.
+const ENOUGH_BLOCKS: usize = 10;
+
+/// A verdict, with the figures of its split.
+struct Case<'a> {
+    evaluation: &'a str,
+    verdict: &'a VerdictRow,
+    figures: &'a Figures<'a>,
+}
+
+pub fn section(evaluations: &[Evaluation], cast: &Cast) -> Markup {
+    let mut judged = Vec::new();
+    for evaluation in evaluations {
+        let splits = distinct(evaluation.verdicts.iter().map(|row| &row.split));
+        judged.extend(splits.into_iter().map(|split| (evaluation, split, Figures::new(evaluation, split, None))));
+    }
+    let mut cases = Vec::new();
+    for (evaluation, split, figures) in &judged {
+        let verdicts = evaluation.verdicts.iter().filter(|row| row.split == **split);
+        cases.extend(verdicts.map(|verdict| Case { evaluation: &evaluation.name, verdict, figures }));
+    }
+    let splits = ranked_splits(cases.iter().map(|case| &case.verdict.split));
+    let on = |split: &str| cases.iter().filter(|case| case.verdict.split == split).collect::<Vec<_>>();
+    let simulated: Vec<_> = evaluations.iter().filter(|one| one.models.iter().any(|row| row.simulated)).collect();
+    html! {
+        section #verdict {
+            @match splits.first().map(|split| on(split)).as_deref() {
+                None => p.card {
+                    b { "No verdict. " }
+                    @if evaluations.is_empty() { "This report needs no evaluation." } @else { "No tuned model was evaluated." }
+                },
+                Some([case]) => (card(case, cast)),
+                Some(several) => (table(several, evaluations.len() > 1, cast)),
+            }
+            @if !simulated.is_empty() {
+                p.caution {
+                    b { "The data is simulated" }
+                    @if simulated.len() < evaluations.len() { @for (index, evaluation) in simulated.iter().enumerate() {
+                        (if index == 0 { " in " } else { ", " }) (evaluation.name)
+                    } }
+                    ". It comes from flowtune's own solver, not from measurements."
+                }
+            }
+            // Validation windows chose the blend, so a verdict on them stands only among the metrics.
+            @for split in splits.iter().skip(1).filter(|&&split| split != "validation") {
+                (table(&on(split), evaluations.len() > 1, cast))
+            }
+        }
+    }
+}
+
+impl<'a> Case<'a> {
+    /// The metric that was tuned for and the control, if there is a claim to make.
+    fn claim(&self) -> Option<(&'a str, &'a str)> {
+        let verdict = self.verdict;
+        verdict.metric.as_deref().zip(verdict.control.as_deref()).filter(|_| verdict.outcome != "none")
+    }
+
+    fn blocks(&self) -> Option<usize> {
+        let (metric, control) = self.claim()?;
+        Some(self.figures.comparison(metric, &self.verdict.model, control)?.blocks)
+    }
+
+    /// Its class in the style sheet, and its word.
+    fn outcome(&self) -> (&'static str, &'static str) {
+        match &*self.verdict.outcome {
+            "better" => ("better", "Better"),
+            "worse" => ("worse", "Worse"),
+            "none" => ("", "No verdict"),
+            _ => ("", "Inconclusive"),
+        }
+    }
+}
+
+fn card(case: &Case, cast: &Cast) -> Markup {
+    let Case { verdict, figures, .. } = *case;
+    let (class, word) = case.outcome();
+    html! {
+        div class={ "card " (class) } {
+            p.outcome {
+                (word)
+                @if !class.is_empty() { " than its control" }
+                span.note { " · " (verdict.split) " split" }
+            }
+            p.statement { (verdict.statement) }
+            @if let Some((metric, control)) = case.claim() {
+                @let metrics = distinct([vec![metric], figures.companions(metric), vec!["mse"]].concat());
+                @let entries = [Entry::Model(control), Entry::Model(&verdict.model), Entry::Difference(&verdict.model, control)];
+                div.evidence {
+                    dl {
+                        div { dt { (metric) " against the control" } dd { (number::change(verdict.ratio)) } }
+                        @if metric != "mse" { div { dt { "MSE against the control" } dd { (number::change(verdict.mse_ratio)) } } }
+                    }
+                    (figures.table(&metrics, &entries, cast))
+                }
+                p.note { (basis(case.blocks().into_iter())) " The control is the same base model, trained on with MSE alone." }
+            }
+        }
+    }
+}
+
+/// What the intervals rest on.
+fn basis(blocks: impl Iterator<Item = usize> + Clone) -> Markup {
+    let Some((least, most)) = blocks.clone().min().zip(blocks.max()) else { return html! {} };
+    html! {
+        @if most < 2 { "There is no interval: the split has " (number::counted(most, "independent block")) "." }
+        @else {
+            "The 95% intervals rest on "
+            b { @if least < most { (least) " to " } (number::counted(most, "independent block")) }
+            " (trajectories or stretches of time)"
+            @if least < ENOUGH_BLOCKS { ", which is few, so read them as rough" }
+            ". They do not cover a change of training seed."
+        }
+    }
+}
+
+fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
+    let (judged, unjudged): (Vec<&Case>, Vec<&Case>) = cases.iter().partition(|case| case.claim().is_some());
+    let name = |case: &Case| html! { (cast.name(&case.verdict.model)) @if name_evaluations { small { "in " (case.evaluation) } } };
+    let row = |case: &&Case| {
+        let Case { verdict, figures, .. } = **case;
+        let ((class, word), (metric, control)) = (case.outcome(), case.claim()?);
+        let value = |model: &str| {
+            html! {
+                (number::value(figures.value(metric, model)))
+                @for other in figures.companions(metric) { small { (other) " " (number::significant(figures.value(other, model), 3)) } }
+            }
+        };
+        Some(row![
+            name(case),
+            html! { b class=(class) title=(verdict.statement) { (word) } },
+            metric,
+            value(control),
+            value(&verdict.model),
+            figures.cell(metric, Entry::Difference(&verdict.model, control)),
+            number::change(verdict.ratio),
+            number::change(verdict.mse_ratio),
+        ])
+    };
+    let words = distinct(cases.iter().map(|case| case.outcome().1));
+    let headings = ["tuned model", "outcome", "metric", "control", "tuned", "difference", "change", "MSE"];
+    html! {
+        div.card {
+            p.outcome {
+                @for (index, word) in words.iter().enumerate() {
+                    @if index > 0 { ", " }
+                    (word) ": " (cases.iter().filter(|case| case.outcome().1 == *word).count())
+                }
+                span.note { " · " (cases[0].verdict.split) " split" }
+            }
+            @if !judged.is_empty() {
+                (markup::table(&headings, 3, judged.iter().filter_map(row)))
+                p.note {
+                    (basis(judged.iter().filter_map(|case| case.blocks())))
+                    @if judged.len() > 1 { " Each is for one comparison alone: among many, some leave out zero by chance." }
+                }
+            }
+            @if !unjudged.is_empty() {
+                (markup::table(&["no verdict for", "why"], 2, unjudged.iter().map(|case| row![name(case), case.verdict.statement])))
+            }
+        }
+    }
+}
