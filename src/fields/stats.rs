@@ -1,5 +1,7 @@
 //! Running statistics that can be gathered in pieces and merged.
 
+use super::simd::vectorised;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Moments {
     pub count: usize,
@@ -20,6 +22,14 @@ impl Default for Moments {
 impl Moments {
     /// NaN counts as missing.
     pub fn of(values: &[f32]) -> Self {
+        vectorised(
+            #[inline(always)]
+            || Self::in_lanes(values),
+        )
+    }
+
+    #[inline(always)]
+    fn in_lanes(values: &[f32]) -> Self {
         const LANES: usize = 16;
         let Some(&pivot) = values.iter().find(|value| !value.is_nan()) else {
             return Self { missing: values.len(), ..Self::default() };

@@ -12,9 +12,8 @@
 //! Advection is third-order upwind, the other derivatives are second-order central, and time steps are Shu and
 //! Osher's third-order Runge-Kutta.
 
-use pulp::Arch;
-
 use super::poisson::ChannelPoisson;
+use crate::fields::vectorised;
 
 /// How far the upwind stencil reaches.
 const HALO: usize = 2;
@@ -196,7 +195,7 @@ impl Stream {
         let (viscous, thermal) = (spread(layer.viscosity()), spread(layer.diffusivity()));
         let (courant, slope) = ((dt / (24.0 * dx * dy)) as f32, (dt / (2.0 * dx)) as f32);
         let (psi, [u, v, torque, lift]) = (&self.psi, &mut self.lines);
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for row in 1..layer.rows {

@@ -6,9 +6,10 @@
 use std::f64::consts::PI;
 use std::sync::Arc;
 
-use pulp::Arch;
 use realfft::num_complex::Complex32;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+
+use crate::fields::vectorised;
 
 pub struct ChannelPoisson {
     forward: Arc<dyn RealToComplex<f32>>,
@@ -58,7 +59,7 @@ impl ChannelPoisson {
             self.forward.process_with_scratch(&mut self.row, spectrum, &mut self.scratch).expect("planned lengths");
         }
         let (values, pivots) = (as_reals(&mut self.spectrum), &self.pivots);
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || eliminate(values, pivots, modes * 2),
         );
