@@ -1,1 +1,4 @@
 //! The one training loop, its optimiser and its checkpoints.
+
+pub mod optimizer;
+pub mod step;

@@ -1,0 +1,73 @@
+//! What every network offers, and what it is told about its data.
+
+use anyhow::{Result, ensure};
+use candle_core::Tensor;
+
+/// The shape of one sample, with frames folded into channels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    /// Cells along each of one to three axes, or the number of particles.
+    pub shape: Vec<usize>,
+    /// For each axis, whether its ends meet. A tile's do not, unless it spans the axis.
+    pub periodic: Vec<bool>,
+    pub inputs: usize,
+    pub outputs: usize,
+    /// `None` for a grid.
+    pub particles: Option<Particles>,
+}
+
+/// What the channels of particles mean. A vector is the list of its components' channels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Particles {
+    /// The input that is the last position.
+    pub position: Vec<usize>,
+    /// Inputs that turn with the system but do not move with it: velocities, and differences of positions.
+    pub velocities: Vec<Vec<usize>>,
+    /// Inputs that do neither, such as charges.
+    pub scalars: Vec<usize>,
+    /// Outputs that are vectors, the first being a change of position. The other outputs are scalars.
+    pub output_vectors: Vec<Vec<usize>>,
+}
+
+impl Layout {
+    pub fn grid(shape: &[usize], periodic: &[bool], inputs: usize, outputs: usize) -> Self {
+        Self { shape: shape.to_vec(), periodic: periodic.to_vec(), inputs, outputs, particles: None }
+    }
+
+    /// Cells or particles in one sample.
+    pub fn cells(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!((1..=3).contains(&self.shape.len()), "a model takes 1 to 3 axes, not {}", self.shape.len());
+        ensure!(self.periodic.len() == self.shape.len(), "each axis must be periodic or not");
+        ensure!(self.cells() > 0 && self.inputs > 0 && self.outputs > 0, "a model needs cells and channels: {self:?}");
+        Ok(())
+    }
+}
+
+/// A network's state halfway through.
+#[derive(Clone, Debug)]
+pub struct Latent {
+    /// `[batch, .., channels]`: the part to perturb.
+    pub value: Tensor,
+    /// What else the decoder needs, such as a U-Net's skips.
+    pub context: Vec<Tensor>,
+}
+
+/// A network from `[batch, *shape, inputs]` to `[batch, *shape, outputs]`, the change from the last frame.
+///
+/// `dropout` holds a seed for each sample; `None` turns dropout off. No sample's output depends on the others.
+pub trait Backbone: Send + Sync {
+    fn encode(&self, input: &Tensor, dropout: Option<&[u64]>) -> Result<Latent>;
+
+    fn decode(&self, latent: &Latent, dropout: Option<&[u64]>) -> Result<Tensor>;
+
+    /// Whether it takes only its layout's shape, so that a larger grid must be covered with tiles.
+    fn has_fixed_shape(&self) -> bool;
+
+    fn forward(&self, input: &Tensor, dropout: Option<&[u64]>) -> Result<Tensor> {
+        self.decode(&self.encode(input, dropout)?, dropout)
+    }
+}
