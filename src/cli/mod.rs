@@ -1,1 +1,89 @@
 //! Arguments, progress and printing.
+
+mod history;
+mod options;
+mod plan;
+mod progress;
+mod run;
+mod show;
+mod text;
+mod upkeep;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::engine::{Problem, pipeline_schema};
+use crate::stages::KINDS;
+
+#[derive(Parser)]
+#[command(version, about, after_help = "Exit status: 0 done, 1 a stage failed, 2 the command or the file is wrong.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the stages of a pipeline that are not cached
+    Run(run::Run),
+    /// Say what would run, and why
+    Plan(plan::Plan),
+    /// Show a result: its tables, parameters, inputs, log and duration
+    Show(show::Show),
+    /// List a pipeline's past runs
+    Runs(history::Runs),
+    /// Show what differs between two runs, in causes and in results
+    Diff(history::Diff),
+    /// Cancel a pipeline's Slurm jobs
+    Cancel(run::Cancel),
+    /// Check every byte of the cache, and set damaged results aside
+    Verify,
+    /// Free space in the cache
+    Gc(upkeep::Gc),
+    /// Accept results that older code made, instead of redoing them
+    Keep(upkeep::Keep),
+    /// Print the JSON Schema of a pipeline file, or of the tables
+    Schema {
+        #[arg(value_parser = ["pipeline", "tables"], default_value = "pipeline")]
+        of: String,
+    },
+    /// Run one stage inside a Slurm job
+    #[command(hide = true)]
+    Job(run::Job),
+}
+
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(status) => status,
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            writeln!(std::io::stderr(), "error: {error:#}").ok();
+            ExitCode::from(if error.is::<Problem>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    let out = &mut std::io::stdout();
+    match command {
+        Command::Run(run) => return run.execute(),
+        Command::Plan(plan) => return plan.execute(out),
+        Command::Show(show) => show.execute(out)?,
+        Command::Runs(runs) => runs.execute(out)?,
+        Command::Diff(diff) => diff.execute(out)?,
+        Command::Cancel(cancel) => cancel.execute(out)?,
+        Command::Verify => return upkeep::verify(out),
+        Command::Gc(gc) => gc.execute(out)?,
+        Command::Keep(keep) => keep.execute(out)?,
+        Command::Schema { of } if of == "tables" => writeln!(out, "{:#}", crate::tables::describe())?,
+        Command::Schema { .. } => writeln!(out, "{:#}", pipeline_schema(KINDS))?,
+        Command::Job(job) => job.execute()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

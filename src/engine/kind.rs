@@ -1,6 +1,5 @@
 //! What the engine asks of a kind of stage. The trait is implemented on the stage's parameters.
 
-use std::any::Any;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -27,6 +26,8 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     const ON_DEVICE: bool = false;
     /// Whether it uses [`Job::run_id`].
     const SHOWS_RUN: bool = false;
+    /// Whether another program does its work. Its key then has no code digest, and survives an upgrade.
+    const EXTERNAL: bool = false;
 
     /// Refuses wrong parameters before anything runs. `needs` holds the result type of each need.
     fn check(&self, _needs: &[&str]) -> Result<(), Invalid> {
@@ -106,7 +107,7 @@ impl Pattern {
 }
 
 /// The methods of [`Kind`], for a stage whose type is known only at run time.
-pub trait Action: Any + Send + Sync {
+pub trait Action: Send + Sync {
     /// The parameters, with defaults filled in.
     fn parameters(&self) -> serde_json::Result<serde_json::Value>;
     fn validate(&self, needs: &[&str]) -> Result<(), Invalid>;
@@ -154,6 +155,7 @@ pub struct Entry {
     pub seeded: bool,
     pub on_device: bool,
     pub shows_run: bool,
+    pub external: bool,
     pub parse: fn(toml::Table) -> Parsed,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
 }
@@ -169,6 +171,7 @@ impl Entry {
             seeded: K::SEEDED,
             on_device: K::ON_DEVICE,
             shows_run: K::SHOWS_RUN,
+            external: K::EXTERNAL,
             parse: |table| Ok(Box::new(serde_path_to_error::deserialize::<_, K>(toml::Value::Table(table))?)),
             schema: K::json_schema,
         }

@@ -1,7 +1,8 @@
 //! The `command` kind: any shell command as a cached stage.
 
+use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ impl Kind for Command {
     const NAME: &str = "command";
     const PRODUCES: &str = "files";
     const NEEDS: &[Need] = &[Need::ANY];
+    const EXTERNAL: bool = true;
 
     fn files(&self) -> Vec<Pattern> {
         self.files.iter().map(|text| Pattern::new("files", text)).collect()
@@ -41,35 +43,50 @@ impl Kind for Command {
 
     fn run(&self, job: &Job) -> Result<()> {
         let mut shell = std::process::Command::new("sh");
-        shell.arg("-c").arg(&self.run).current_dir(job.folder()).process_group(0);
+        shell.arg("-c").arg(&self.run).current_dir(job.folder());
         shell.stdin(Stdio::null()).stdout(job.log_file()?).stderr(job.log_file()?);
         shell.env("FLOWTUNE_OUT", job.out()).env("FLOWTUNE_CHECKPOINT", job.checkpoint_dir());
+        let mut variables = HashSet::new();
         for variants in job.all_inputs().chunk_by(|a, b| a.stage() == b.stage()) {
             let folders: Vec<_> = variants.iter().map(|input| input.path().as_os_str()).collect();
             // A shell can name only variables made of letters, digits and underscores.
-            let name = variants[0].stage().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            shell.env(format!("FLOWTUNE_IN_{name}"), folders.join("\n".as_ref()));
+            let name =
+                format!("FLOWTUNE_IN_{}", variants[0].stage().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+            shell.env(&name, folders.join("\n".as_ref()));
+            ensure!(variables.insert(name.clone()), "two needs would both be ${name}; rename one");
         }
-        let mut child = shell.spawn().context("cannot start `sh`")?;
-        let group = Pid::from_child(&child);
-        let (ended, end) = mpsc::channel::<()>();
-        let status = std::thread::scope(|scope| {
-            scope.spawn(move || {
-                while end.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    if job.interrupted() {
-                        kill_process_group(group, Signal::TERM).ok();
-                        return;
-                    }
-                }
-            });
-            let status = child.wait();
-            drop(ended);
-            status
-        })?;
-        // Whatever it left running could write into the result after it is published.
-        kill_process_group(group, Signal::KILL).ok();
+        let status = supervise(shell, job)?;
+        // A command that catches TERM may well exit with 0 and half of its output.
         ensure!(!job.interrupted(), "interrupted");
         ensure!(status.success(), "the command failed ({status})");
         Ok(())
     }
+}
+
+/// Runs a command in a process group that outlives neither the command nor flowtune, even after `kill -9`.
+fn supervise(mut command: std::process::Command, job: &Job) -> Result<ExitStatus> {
+    // The guard leads the group, and kills it when its standard input closes.
+    let mut guard = std::process::Command::new("sh");
+    guard.args(["-c", "trap '' TERM; read -r _; kill -KILL 0"]).process_group(0);
+    let guard = guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    let mut guard = guard.context("cannot start `sh`")?;
+    let group = Pid::from_child(&guard);
+    let (ended, end) = mpsc::channel::<()>();
+    let status = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while end.recv_timeout(Duration::from_millis(20)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if job.interrupted() {
+                    kill_process_group(group, Signal::TERM).ok();
+                    return;
+                }
+            }
+        });
+        let status = command.process_group(group.as_raw_pid()).status();
+        drop(ended);
+        status
+    });
+    // Whatever it left running could write into the result after it is published.
+    kill_process_group(group, Signal::KILL).ok();
+    guard.wait()?;
+    status.context("cannot start the command")
 }

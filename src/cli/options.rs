@@ -1,0 +1,54 @@
+//! The arguments that several commands share.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use crate::engine::{Document, Pipeline, Problem, Session, Store};
+use crate::stages::KINDS;
+
+/// A pipeline, and the changes to it that decide which results are meant.
+#[derive(Args)]
+pub struct PipelineOptions {
+    /// The pipeline file
+    pub file: PathBuf,
+    /// Change a parameter. VALUE is TOML, or else a string
+    #[arg(long, value_name = "STAGE.KEY=VALUE")]
+    set: Vec<String>,
+    /// Use this seed in place of the file's
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    seed: Option<i64>,
+    /// Where tensors are computed
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    device: String,
+}
+
+impl PipelineOptions {
+    pub fn check(&self) -> Result<Pipeline> {
+        let sets = self.set.iter().cloned().chain(self.seed.map(|seed| format!("seed={seed}"))).collect();
+        let device = self.device.to_lowercase();
+        check_device(&device)?;
+        Ok(Pipeline::check(Document::read(&self.file, sets, &device)?, KINDS)?)
+    }
+
+    pub fn open(&self) -> Result<Session> {
+        Session::open(self.check()?, Store::open()?)
+    }
+}
+
+pub fn check_device(device: &str) -> Result<()> {
+    if device != "cpu" {
+        bail!(Problem::new(format!("this build cannot use the device `{device}`")).help("it runs on `cpu`"));
+    }
+    Ok(())
+}
+
+/// Sizes rayon's pool, which all stages share, and returns its size. The default is every CPU that the process may use.
+pub fn start_threads(threads: Option<NonZeroU16>) -> Result<usize> {
+    let threads =
+        threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |count| count.get().into());
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+    Ok(threads)
+}
