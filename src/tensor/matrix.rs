@@ -261,7 +261,7 @@ fn transpose_blocks(matrix: Matrix, output: &mut [f32]) -> (usize, usize) {
 
     let Some(simd) = pulp::x86::V3::try_new() else { return (0, 0) };
     let (avx, rows, columns) = (simd.avx, matrix.rows / 8 * 8, matrix.columns / 8 * 8);
-    simd.vectorize(
+    simd.vectorize(crate::tensor::simd::once(
         #[inline(always)]
         || {
             for top in (0..rows).step_by(8) {
@@ -290,7 +290,7 @@ fn transpose_blocks(matrix: Matrix, output: &mut [f32]) -> (usize, usize) {
                 }
             }
         },
-    );
+    ));
     (rows, columns)
 }
 

@@ -3,7 +3,9 @@
 //! Inside [`vectorized!`] everything must be inlined, or it is compiled without those instructions. So use loops there
 //! in place of closures, and mark helpers `#[inline(always)]`.
 
+use std::hint::black_box;
 use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::time::Instant;
 
 use pulp::{Arch, MemMask, Simd};
 
@@ -12,20 +14,20 @@ macro_rules! vectorized {
     ($simd:ident => $body:expr) => {
         match $crate::tensor::simd::instructions() {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => $simd.vectorize(
+            pulp::Arch::V4($simd) => $simd.vectorize($crate::tensor::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => $simd.vectorize(
+            pulp::Arch::V3($simd) => $simd.vectorize($crate::tensor::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => $simd.vectorize(
+            pulp::Arch::Neon($simd) => $simd.vectorize($crate::tensor::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             _ => {
                 let $simd = pulp::Scalar;
                 $body
@@ -34,6 +36,12 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+
+/// Makes a closure `FnOnce` alone. One that could be called again is called through a shim, which is not inlined.
+#[inline(always)]
+pub fn once<T, F: FnOnce() -> T>(work: F) -> F {
+    work
+}
 
 /// The widest instruction set that the core has and this thread may use.
 #[inline]
@@ -297,4 +305,26 @@ pub fn add_rows(sum: &mut [f32], rows: &[f32]) {
             total.add_into(sum, at);
         }
     });
+}
+
+/// The most billions of floating-point operations a second that this thread's core does, measured.
+pub fn peak_gflops() -> f64 {
+    const ROUNDS: usize = 1 << 20;
+    let trial = |_| {
+        let start = Instant::now();
+        let values = vectorized!(simd => {
+            let (mut sums, factor) = ([simd.splat(0.0); 12], simd.splat(black_box(0.5)));
+            for sum in &mut sums {
+                *sum = simd.splat(black_box(1.0));
+            }
+            for _ in 0..ROUNDS {
+                for sum in &mut sums {
+                    *sum = sum.mul_add(factor, factor);
+                }
+            }
+            size_of_val(&black_box(sums)) / size_of::<f32>()
+        });
+        (2 * values * ROUNDS) as f64 / start.elapsed().as_secs_f64() / 1e9
+    };
+    (0..20).map(trial).fold(0.0, f64::max)
 }

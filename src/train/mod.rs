@@ -2,3 +2,4 @@
 
 pub mod optimizer;
 pub mod step;
+pub mod workloads;
