@@ -47,7 +47,16 @@ impl FieldsWriter {
     }
 
     pub fn finish(self, trajectories: Vec<Trajectory>, shards: Vec<WrittenFrames>) -> Result<()> {
-        let constant_moments = self.write_constants(&trajectories)?;
+        self.finish_from(trajectories.into_iter().map(Ok), shards)
+    }
+
+    /// Takes the trajectories one at a time, so that their static fields need not all be in memory.
+    pub fn finish_from(
+        self,
+        trajectories: impl Iterator<Item = Result<Trajectory>>,
+        shards: Vec<WrittenFrames>,
+    ) -> Result<()> {
+        let (trajectories, constant_moments) = self.write_constants(trajectories)?;
         let mut frame_moments = vec![Moments::default(); self.layout.stored(true).count()];
         let mut frames = Vec::new();
         for mut shard in shards {
@@ -84,20 +93,23 @@ impl FieldsWriter {
         };
         tables::write(&self.folder, measured.into_iter().map(row))?;
 
-        let trajectories = trajectories.into_iter().map(|trajectory| trajectory.name).collect();
         let description = Description { format: Description::FORMAT, layout: self.layout, trajectories };
         Ok(std::fs::write(self.folder.join(Description::FILE), serde_json::to_vec_pretty(&description)?)?)
     }
 
-    fn write_constants(&self, trajectories: &[Trajectory]) -> Result<Vec<Moments>> {
-        if self.layout.stored(false).next().is_none() {
-            return Ok(Vec::new());
+    /// Returns the trajectories' names, and the statistics of their constants.
+    fn write_constants(&self, all: impl Iterator<Item = Result<Trajectory>>) -> Result<(Vec<String>, Vec<Moments>)> {
+        let create = |_| Measured::create(&self.folder.join(CONSTANTS_FILE), &self.layout, false);
+        let mut arrays = self.layout.stored(false).next().map(create).transpose()?;
+        let mut names = Vec::new();
+        for trajectory in all {
+            let Trajectory { name, constants } = trajectory?;
+            if let Some(arrays) = &mut arrays {
+                arrays.push(&constants.iter().map(|bytes| bytes.as_slice()).collect::<Vec<_>>())?;
+            }
+            names.push(name);
         }
-        let mut arrays = Measured::create(&self.folder.join(CONSTANTS_FILE), &self.layout, false)?;
-        for trajectory in trajectories {
-            arrays.push(&trajectory.constants.iter().map(|bytes| bytes.as_slice()).collect::<Vec<_>>())?;
-        }
-        arrays.finish()
+        Ok((names, arrays.map_or(Ok(Vec::new()), Measured::finish)?))
     }
 }
 

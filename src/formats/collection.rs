@@ -18,6 +18,12 @@ pub struct NamedFile {
     pub name: String,
 }
 
+impl NamedFile {
+    fn failure(&self) -> String {
+        format!("cannot ingest {}", self.name)
+    }
+}
+
 /// A file, and where its frames go.
 struct Member {
     file: NamedFile,
@@ -84,17 +90,15 @@ impl<'a> Collection<'a> {
         let by_file = self.members.len() >= 4 * rayon::current_num_threads();
         let convert = |(shard, member): (usize, &Member)| {
             let reader = open(&member.file, self.request)?;
-            let converted = member.write_frames(&reader, &writer, shard, !by_file, progress);
-            let both = converted.and_then(|frames| Ok((member.trajectories(&reader)?, frames)));
-            both.with_context(|| format!("cannot ingest {}", member.file.name))
+            member.write_frames(&reader, &writer, shard, !by_file, progress).with_context(|| member.file.failure())
         };
-        let converted: Result<(Vec<_>, Vec<_>)> = if by_file {
+        let shards: Result<Vec<_>> = if by_file {
             self.members.par_iter().enumerate().with_max_len(1).map(convert).collect()
         } else {
             self.members.iter().enumerate().map(convert).collect()
         };
-        let (trajectories, shards) = converted?;
-        writer.finish(trajectories.into_iter().flatten().collect(), shards)
+        let starting = self.members.iter().filter(|member| member.moment.is_none_or(|(step, _)| step == 0));
+        writer.finish_from(starting.flat_map(|member| member.trajectories(self.request)), shards?)
     }
 }
 
@@ -137,24 +141,24 @@ impl Member {
         frames.finish()
     }
 
-    /// The trajectories that start in this file.
-    fn trajectories(&self, reader: &BlockReader) -> Result<Vec<Trajectory>> {
-        let name = |run| match self.moment {
-            Some(_) => format!("#{run}"),
-            None => format!("{}#{run}", self.file.name),
-        };
-        let trajectory = |run| {
-            let constants = reader.read(&Block { trajectories: run..run + 1, steps: 0..1 }, false)?;
-            Ok(Trajectory { name: name(run), constants })
-        };
-        let starts = self.moment.is_none_or(|(step, _)| step == 0);
-        self.whole.trajectories.clone().filter(|_| starts).map(trajectory).collect()
+    /// Each trajectory's name and constants, read as they are asked for.
+    fn trajectories(&self, request: &Request) -> impl Iterator<Item = Result<Trajectory>> {
+        let file = if self.moment.is_some() { "" } else { &self.file.name };
+        let mut opened = None;
+        self.whole.trajectories.clone().map(move |run| {
+            let reader = match &mut opened {
+                Some(reader) => reader,
+                None => opened.insert(open(&self.file, request)?),
+            };
+            let constants = reader.read(&Block { trajectories: run..run + 1, steps: 0..1 }, false);
+            Ok(Trajectory { name: format!("{file}#{run}"), constants: constants.with_context(|| self.file.failure())? })
+        })
     }
 }
 
 fn open<'a>(file: &NamedFile, request: &'a Request) -> Result<BlockReader<'a>> {
     let reader = super::open(&file.path, request).and_then(|source| BlockReader::new(source, request));
-    reader.with_context(|| format!("cannot ingest {}", file.name))
+    reader.with_context(|| file.failure())
 }
 
 fn part(bytes: &[u8], index: usize, parts: usize) -> &[u8] {
