@@ -24,7 +24,12 @@ pub enum OneOrEach<T, K: Ord = String> {
 impl<'de, T: DeserializeOwned, K: DeserializeOwned + Ord> Deserialize<'de> for OneOrEach<T, K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = toml::Value::deserialize(deserializer)?;
+        let flat = value.as_table().is_some_and(|table| !table.values().any(|entry| entry.is_table()));
         match T::deserialize(value.clone()) {
+            // `T` is a table itself, and this is one with a misspelt key.
+            Err(error) if flat && error.message().starts_with("unknown field") => {
+                BTreeMap::deserialize(value).map(Self::Each).or(Err(error))
+            }
             Err(_) if value.is_table() => BTreeMap::deserialize(value).map(Self::Each),
             one => one.map(Self::One),
         }

@@ -99,9 +99,10 @@ pub struct Source {
 
 impl Source {
     /// Adds an array of which only the user knows the axes. They also give its role.
-    pub(super) fn add_named(&mut self, name: &String, array: Box<dyn Array>, request: &Request) -> Result<()> {
+    pub(super) fn add_named(&mut self, variable: Variable, array: Box<dyn Array>, request: &Request) -> Result<()> {
         const MOST_CHANNELS: usize = 4096;
-        let (shape, axes_of) = (array.shape(), |name| request.axes.as_ref()?.get(name));
+        let (name, shape) = (&variable.name, array.shape());
+        let axes_of = |name: &String| request.axes.as_ref()?.get(name);
         let dims = axes_of(name).with_context(|| {
             format!("set `axes` for `{name}`, each one of trajectory, time, z, y, x, channel and particle")
         })?;
@@ -126,12 +127,12 @@ impl Source {
         let role = match (dims.iter().any(|dim| dim.is_spatial()), dims.contains(&Dim::Time)) {
             (true, false) if timed => Role::Static,
             (true, _) => Role::State,
-            (false, true) => Role::Forcing,
-            (false, false) => Role::Parameter,
+            (false, false) if timed => Role::Parameter,
+            // Where each file is a moment, each has a value of its own.
+            (false, _) => Role::Forcing,
         };
         let components = (0..channels).filter(|_| channels > 1).map(|channel| channel.to_string()).collect();
-        let variable = Variable { components, ..Variable::scalar(name, role) };
-        self.fields.push(Field { variable, dims: dims.clone(), array });
+        self.fields.push(Field { variable: Variable { components, role, ..variable }, dims: dims.clone(), array });
         Ok(())
     }
 }

@@ -221,3 +221,30 @@ fn a_missing_code_is_matched_before_wide_values_are_rounded() {
         assert_eq!(ingest(std::slice::from_ref(&path), &request).unwrap().stats[0].missing, missing);
     }
 }
+
+#[test]
+fn attributes_decode_the_values_unless_the_user_says_otherwise() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = [write(&folder.path().join("a.nc"), "sst", &[2], &[-999_i16, 6])];
+    let dataset = hdf5::File::append(&paths[0]).unwrap().dataset("sst").unwrap();
+    for (name, value) in [("_FillValue", -999.0), ("scale_factor", 0.5), ("add_offset", 273.0)] {
+        dataset.new_attr::<f64>().create(name).unwrap().write_scalar(&value).unwrap();
+    }
+    drop(dataset);
+    let row = |request| ingest(&paths, &request).unwrap().stats.remove(0);
+    let said = row(request("sst", &[X]));
+    assert_eq!((said.mean, said.missing), (Some(276.0), 1));
+    assert_eq!(row(Request { offset: Some(OneOrEach::One(0.0)), ..request("sst", &[X]) }).mean, Some(3.0));
+}
+
+#[test]
+fn a_number_in_each_moments_file_varies_in_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = [3_u8, 4].map(|sun| {
+        let path = write(&folder.path().join(format!("{sun}.h5")), "u", &[1], &[0_u8]);
+        write(&path, "sun", &[], &[sun])
+    });
+    let axes = Some(OneOrEach::Each([("u".into(), vec![X]), ("sun".into(), vec![])].into()));
+    let read = ingest(&paths, &Request { variables: vec!["u".into(), "sun".into()], axes, ..Request::default() });
+    assert_eq!(read.unwrap().values(Role::Forcing, 0, 1), [4.0]);
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::fields::{Boundary, Storage};
-use crate::formats::Dim::{X, Y};
+use crate::formats::Dim::{Time, X, Y};
 
 fn reference(pattern: &str) -> Vec<PathBuf> {
     let folder = glob::Pattern::escape(&std::env::var("FLOWTUNE_REFERENCE").unwrap());
@@ -83,4 +83,14 @@ fn filters_and_byte_orders() {
     ["i1", "i2", "i4", "i8"].into_iter().for_each(|name| check("blosc_bigendian.h5", name, &[X]));
     check("smpl_f64be.h5", "TestArray", &[Y, X]);
     assert_refused(&reference("hdf5_filters/test_szip.h5"), &request("dset_szip", &[Y, X]), &["szip", "h5repack"]);
+}
+
+#[test]
+#[cfg_attr(not(reference), ignore = "needs FLOWTUNE_REFERENCE")]
+fn netcdf_attributes_mark_the_land_as_missing() {
+    let read = ingest(&reference("netcdf/ostia_monthly.nc"), &request("surface_temperature", &[Time, Y, X])).unwrap();
+    assert_statistics(&read.stats[0], [289.1523, 304.3504, 300.8084]);
+    assert_eq!((read.stats[0].missing, read.stats[0].units.as_deref()), (110_970, Some("K")));
+    let read = ingest(&reference("netcdf/nemo_*.nc"), &request("tos", &[Time, Y, X])).unwrap();
+    assert_statistics(&read.stats[0], [-2.058_408, 34.45331, 14.12744]);
 }
