@@ -155,7 +155,8 @@ impl File {
         let text = String::from_utf8(bytes)
             .map_err(|error| Problem::new(format!("{name} must be saved as UTF-8: {error}")))?;
         let folder = Path::new(".").join(path.with_file_name("")).canonicalize().map_err(unreadable)?;
-        Ok(File { path: folder.join(path.file_name().unwrap_or_default()), name, text })
+        // TOML would keep a carriage return inside a command of several lines, where the shell takes it for text.
+        Ok(File { path: folder.join(path.file_name().unwrap_or_default()), name, text: text.replace("\r\n", "\n") })
     }
 
     fn parse(&self) -> Result<Table, Problem> {

@@ -61,10 +61,14 @@ impl Origin {
         Origin {
             time: format!("{:.0}", jiff::Timestamp::now()),
             user: std::env::var("USER").unwrap_or_else(|_| format!("user {}", rustix::process::getuid().as_raw())),
-            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            host: host(),
             build: super::code::build(),
         }
     }
+}
+
+pub fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 impl Manifest {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use toml::Value;
+use toml::{Table, Value};
 
 use super::document::{Document, Request};
 use super::graph::{Declared, declare};
@@ -168,7 +168,7 @@ impl Builder<'_> {
         let mut not_finite = serde_json::Map::new();
         table.iter().for_each(|(key, value)| find_not_finite(key, value, &mut not_finite));
 
-        let action = (kind.parse)(table).map_err(|error| self.misread(stage, &error))?;
+        let action = parse(kind, table).map_err(|error| self.misread(stage, &error))?;
         let types: Vec<&str> = stage.needs.iter().map(|&need| self.declared[need].kind.produces).collect();
         action.validate(&types).map_err(|invalid| {
             let within: Vec<&str> = invalid.key.split('.').collect();
@@ -241,6 +241,21 @@ impl Builder<'_> {
 
 type SerdeError = serde_path_to_error::Error<toml::de::Error>;
 
+/// Reads a kind's parameters. `model.width = 8`, with no `model.name`, means the default model.
+fn parse(kind: &Entry, table: Table) -> Result<Box<dyn Action>, SerdeError> {
+    (kind.parse)(table.clone()).or_else(|error| {
+        let named = || {
+            let key = error.path().to_string();
+            let (mut named, mut without) = (table.clone(), table);
+            without.remove(&key).filter(|_| error.inner().message().contains("missing field `name`"))?;
+            let default = (kind.parse)(without).ok()?.parameters().ok()?;
+            named[&key].as_table_mut()?.insert("name".into(), default[&key]["name"].as_str()?.into());
+            Some(named)
+        };
+        named().map_or(Err(error), |named| parse(kind, named))
+    })
+}
+
 /// Reads one of the engine's own values.
 fn read<T: DeserializeOwned>(document: &Document, path: &[&str], value: Option<&Value>) -> Result<Option<T>, Problem> {
     value.map(|value| serde_path_to_error::deserialize(value.clone())).transpose().map_err(|error| {
@@ -284,9 +299,11 @@ fn explain(document: &Document, path: &[&str], error: &SerdeError, owner: &str, 
             .iter()
             .for_each(|name| message = message.replace(&format!("expected {name}"), &format!("expected {plain}")));
     }
+    // Inside a tagged table serde loses the path, so a kind may start its message with the key.
+    let key = message.strip_prefix('`').and_then(|rest| rest.split('`').next());
     match error.path().iter().len() {
-        0 => document.problem(path, format!("in {owner}: {message}")),
-        _ => document.problem(path, format!("in `{}` of {owner}: {message}", error.path())),
+        0 => document.problem_at_word(path, key, format!("in {owner}: {message}")),
+        _ => document.problem_at_word(path, key, format!("in `{}` of {owner}: {message}", error.path())),
     }
 }
 

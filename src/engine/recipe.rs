@@ -13,7 +13,7 @@ use super::disk::FORMAT;
 pub const NEW_CODE: &str = "flowtune's code for it changed";
 
 /// A field added later must be left out when it is empty, or every stored key would change.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
     pub kind: String,
     pub parameters: Value,

@@ -123,7 +123,7 @@ impl Store {
         if !at_home && (changed || !note.exists()) {
             disk::write_json(
                 &note,
-                &(&folder, new.stages.iter().map(|stage| stage.1).collect::<Vec<_>>()),
+                &(super::manifest::host(), &folder, new.stages.iter().map(|stage| stage.1).collect::<Vec<_>>()),
                 self.cache.file_mode(),
             )?;
         }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::cache::Found;
 use super::digest::Digest;
 use super::disk::{self, Lock};
-use super::manifest::Manifest;
+use super::manifest::{self, Manifest};
 use super::store::Store;
 
 pub struct Damage {
@@ -124,10 +124,10 @@ impl Store {
         keys.extend(self.all_shown()?.into_iter().map(|shown| shown.1));
         for key in self.cache.keys("shown")? {
             let note = self.cache.path("shown", key);
-            let (folder, shown): (PathBuf, Vec<Digest>) = disk::read_json(&note)?;
+            let (host, folder, shown): (String, PathBuf, Vec<Digest>) = disk::read_json(&note)?;
             // Another user's folder may be closed to us, or on a disk that this machine lacks.
-            let deleted =
-                matches!(folder.try_exists(), Ok(false)) && folder.ancestors().nth(3).is_some_and(Path::exists);
+            let visible = host == manifest::host() || folder.ancestors().nth(2).is_some_and(Path::exists);
+            let deleted = visible && matches!(folder.try_exists(), Ok(false));
             match deleted {
                 true if dry_run => {}
                 true => disk::remove(&note)?,

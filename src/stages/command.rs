@@ -20,7 +20,7 @@ pub struct Command {
     /// Runs under `sh -c` in the pipeline file's folder, and finds each need at `$FLOWTUNE_IN_<stage>`.
     run: String,
     /// The files, folders or globs that it reads, its own scripts included. It runs again when one of them changes.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<String>,
     /// In a sweep, run once on every variant of the needs. `$FLOWTUNE_IN_<stage>` then holds a folder on each line.
     #[serde(default)]

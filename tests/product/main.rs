@@ -1,4 +1,10 @@
 //! Tests that drive the real binary, as a user would.
 
 mod data;
+mod engine_files;
+mod engine_random;
+mod engine_slurm;
+mod engine_sweeps;
+mod engine_trials;
+mod engine_upkeep;
 mod sandbox;

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
 
 pub struct Sandbox {
     folder: tempfile::TempDir,
@@ -54,7 +58,11 @@ impl Sandbox {
     /// The binary, ready to start in this folder.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flowtune"));
-        command.args(arguments).current_dir(self.folder.path()).env_remove("FLOWTUNE_DATA");
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_remove("FLOWTUNE_DATA")
+            .env_remove("FLOWTUNE_CACHE");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -66,6 +74,55 @@ impl Sandbox {
     /// `flowtune run FILE --json`, with further arguments. It must succeed.
     pub fn run(&self, file: &str, arguments: &[&str]) -> Outcome {
         self.flowtune(&[&["run", file, "--json"], arguments].concat()).exits(0)
+    }
+
+    /// Starts the binary in a process group of its own, as a shell would.
+    pub fn start(&self, arguments: &[&str]) -> Running {
+        Running(Some(self.command(arguments).process_group(0).spawn().unwrap()))
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, relative: &str) {
+        wait_until(relative, || self.path(relative).exists());
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(3));
+    }
+}
+
+/// The TOML of a `command` stage.
+pub fn command(name: &str, needs: &[&str], files: &[&str], run: &str) -> String {
+    format!("[stages.{name:?}]\nkind = \"command\"\nneeds = {needs:?}\nfiles = {files:?}\nrun = {run:?}\n")
+}
+
+/// A binary that is still running. It is killed if the test ends first.
+pub struct Running(Option<Child>);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        rustix::process::kill_process_group(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
     }
 }
 
