@@ -62,11 +62,18 @@ impl Encoding {
     fn decode_as<T: bytemuck::Pod + Into<f32>>(&self, stored: &[u8], values: &mut Vec<f32>) {
         let Self { scale, offset, .. } = *self;
         let missing = self.missing.map_or(f32::NAN, |code| code as f32);
-        values.extend(bytemuck::cast_slice::<u8, T>(stored).iter().map(|&cell| {
-            let cell: f32 = cell.into();
-            // In f64, so that 20 × 0.01 rounds to the same f32 as a threshold of 0.2.
-            let value = (f64::from(cell) * scale + offset) as f32;
-            if cell == missing || !value.is_finite() { f32::NAN } else { value }
-        }));
+        let (cells, start) = (bytemuck::cast_slice::<u8, T>(stored), values.len());
+        values.resize(start + cells.len(), 0.0);
+        super::simd::vectorised(
+            #[inline(always)]
+            move || {
+                for (decoded, &cell) in values[start..].iter_mut().zip(cells) {
+                    let cell: f32 = cell.into();
+                    // In f64, so that 20 × 0.01 rounds to the same f32 as a threshold of 0.2.
+                    let value = (f64::from(cell) * scale + offset) as f32;
+                    *decoded = if (cell == missing) | !value.is_finite() { f32::NAN } else { value };
+                }
+            },
+        );
     }
 }

@@ -74,6 +74,14 @@ impl Geometry {
         self.shape().iter().product()
     }
 
+    /// What data must share to go through one model.
+    pub fn outline(&self) -> String {
+        match self {
+            Self::Grid(axes) => format!("a {}D grid", axes.len()),
+            Self::Particles(_) => "particles".to_owned(),
+        }
+    }
+
     pub fn axes(&self) -> Result<&[Axis]> {
         match self {
             Self::Grid(axes) => Ok(axes),

@@ -117,9 +117,12 @@ pub struct ShardReader {
     mapped: Buffer,
     decoder: FileDecoder,
     rows_per_batch: usize,
-    /// Each batch's place in the file and, once it has been read, each column's bytes and bytes per row.
-    batches: Vec<(Block, OnceLock<Vec<(Buffer, usize)>>)>,
+    /// Each batch's place in the file and, once it has been read, its columns.
+    batches: Vec<(Block, OnceLock<Columns>)>,
 }
+
+/// Each column's bytes, and its bytes per row.
+type Columns = Vec<(Buffer, usize)>;
 
 impl ShardReader {
     pub fn open(path: &Path) -> Result<Self> {
@@ -153,7 +156,7 @@ impl ShardReader {
         bytes.chunks_exact(*length).nth(row % self.rows_per_batch).with_context(|| format!("no row {row}"))
     }
 
-    fn decode(&self, block: &Block) -> Result<Vec<(Buffer, usize)>> {
+    fn decode(&self, block: &Block) -> Result<Columns> {
         let length = block.bodyLength() as usize + block.metaDataLength() as usize;
         let message = self.mapped.slice_with_length(block.offset() as usize, length);
         let batch = self.decoder.read_record_batch(block, &message)?.context("a batch is empty")?;

@@ -18,6 +18,8 @@ pub enum Role {
 }
 
 impl Role {
+    pub const ALL: [Self; 4] = [Self::State, Self::Forcing, Self::Static, Self::Parameter];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::State => "state",

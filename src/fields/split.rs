@@ -1,0 +1,240 @@
+//! Divides frames among the splits and cuts them into windows. No frame belongs to two splits.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::store::Fields;
+use super::tile::Tile;
+use crate::tables::WindowRow;
+
+pub const TRAIN: &str = "train";
+pub const VALIDATION: &str = "validation";
+pub const TEST: &str = "test";
+
+/// With fewer trajectories, 15% of them would be less than one.
+const FEWEST_TRAJECTORIES: usize = 7;
+/// How far a step in time may be from the usual one. Months differ by a tenth; a lost frame doubles it.
+const STEP_TOLERANCE: f64 = 0.4;
+const MOST_WINDOWS: usize = 20_000_000;
+
+/// What is kept apart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SplitBy {
+    /// Trajectories, or time where there are fewer than seven.
+    #[default]
+    Auto,
+    /// Whole trajectories, drawn by the seed.
+    Trajectory,
+    /// The start, the middle and the end of each trajectory.
+    Time,
+}
+
+/// Consecutive frames of one trajectory, evenly spaced in time, that belong to one split.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stretch {
+    pub split: String,
+    pub trajectory: usize,
+    pub steps: Range<usize>,
+}
+
+pub struct Splitter<'a> {
+    /// The name of the stage that holds the fields.
+    pub data: &'a str,
+    pub fields: &'a Fields,
+    /// Frames in a window.
+    pub span: usize,
+}
+
+impl Splitter<'_> {
+    /// Shares the frames among training, validation and test in the proportions of `fractions`.
+    pub fn divide(&self, by: SplitBy, fractions: [f64; 3], seed: u64) -> Result<Vec<Stretch>> {
+        let mut usable = self.whole(TRAIN)?.iter().map(|stretch| stretch.trajectory).collect::<Vec<_>>();
+        usable.dedup();
+        let by_time = by == SplitBy::Time || by == SplitBy::Auto && usable.len() < FEWEST_TRAJECTORIES;
+        let mut parts = Vec::new();
+        if by_time {
+            for &trajectory in &usable {
+                let ranges = shares(self.fields.frames[trajectory].len(), fractions, self.span);
+                parts.extend([TRAIN, VALIDATION, TEST].into_iter().zip(ranges).map(|part| (trajectory, part)));
+            }
+        } else {
+            // Ordered by a hash of the name, so that added trajectories move few of the others.
+            usable.sort_by_cached_key(|&trajectory| self.id(trajectory, &[seed]));
+            for (split, range) in [TRAIN, VALIDATION, TEST].into_iter().zip(shares(usable.len(), fractions, 1)) {
+                parts.extend(usable[range].iter().map(|&one| (one, (split, 0..self.fields.frames[one].len()))));
+            }
+            parts.sort_by_key(|(trajectory, _)| *trajectory);
+        }
+        let stretches = self.between_gaps(parts);
+        for split in [TRAIN, VALIDATION, TEST] {
+            ensure!(
+                stretches.iter().any(|stretch| stretch.split == split),
+                "`{}` is too small to give `{split}` a window of {} frames: it has {} frames in {} trajectories, split by \
+                 {}. Shorten `history` or `horizon`, or change `by` or `fractions`",
+                self.data,
+                self.span,
+                self.fields.frames.iter().map(Vec::len).sum::<usize>(),
+                self.fields.frames.len(),
+                if by_time { "time" } else { "trajectory" },
+            );
+        }
+        Ok(stretches)
+    }
+
+    /// Gives every frame to one split.
+    pub fn whole(&self, split: &str) -> Result<Vec<Stretch>> {
+        let parts = self.fields.frames.iter().map(|frames| (split, 0..frames.len())).enumerate();
+        let stretches = self.between_gaps(parts.collect());
+        ensure!(
+            !stretches.is_empty(),
+            "`history` and `horizon` add up to {} frames, but `{}` never has that many without a gap in time; its \
+             longest trajectory has {}",
+            self.span,
+            self.data,
+            self.fields.frames.iter().map(Vec::len).max().unwrap_or(0),
+        );
+        Ok(stretches)
+    }
+
+    /// A window at every `stride`th frame. Those for training are cut into tiles of shape `tile`.
+    pub fn windows(&self, stretches: &[Stretch], stride: usize, tile: Option<&[usize]>) -> Result<Vec<WindowRow>> {
+        let grid = self.fields.layout.geometry.shape();
+        let (whole, tiles) = ([Tile::whole(&grid)], Tile::cover(&grid, tile.unwrap_or(&grid)));
+        let starts = |stretch: &Stretch| (stretch.steps.start..stretch.steps.end + 1 - self.span).step_by(stride);
+        let tiles_of = |stretch: &Stretch| if stretch.split == TRAIN { &tiles[..] } else { &whole[..] };
+        let count: usize = stretches.iter().map(|stretch| starts(stretch).len() * tiles_of(stretch).len()).sum();
+        ensure!(count <= MOST_WINDOWS, "{count} windows is past the limit of {MOST_WINDOWS}: raise `stride` or `tile`");
+
+        let mut windows = Vec::with_capacity(count);
+        for stretch in stretches {
+            for start in starts(stretch) {
+                let time = self.fields.frames[stretch.trajectory][start].time;
+                for Tile { origin, shape } in tiles_of(stretch) {
+                    let place = origin.iter().chain(shape).map(|&index| index as u64);
+                    windows.push(WindowRow {
+                        window: self.id(stretch.trajectory, &place.chain([time.to_bits()]).collect::<Vec<_>>()),
+                        split: stretch.split.clone(),
+                        trajectory: stretch.trajectory,
+                        start,
+                        time,
+                        origin: origin.clone(),
+                        shape: shape.clone(),
+                        data: self.data.to_owned(),
+                    });
+                }
+            }
+        }
+        Ok(windows)
+    }
+
+    /// Cuts the parts at gaps in time, and keeps the pieces that hold a window.
+    fn between_gaps(&self, parts: Vec<(usize, (&str, Range<usize>))>) -> Vec<Stretch> {
+        let mut stretches = Vec::new();
+        for (trajectory, (split, steps)) in parts {
+            let frames = &self.fields.frames[trajectory];
+            let mut gaps: Vec<f64> = frames.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
+            gaps.sort_by(f64::total_cmp);
+            let usual = gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(1.0);
+            let runs = frames[steps].chunk_by(|a, b| (b.time - a.time - usual).abs() <= STEP_TOLERANCE * usual);
+            stretches.extend(runs.filter(|run| run.len() >= self.span).map(|run| Stretch {
+                split: split.to_owned(),
+                trajectory,
+                steps: run[0].step..run[0].step + run.len(),
+            }));
+        }
+        stretches
+    }
+
+    fn id(&self, trajectory: usize, numbers: &[u64]) -> i64 {
+        let mut hasher = blake3::Hasher::new();
+        for name in [self.data, &self.fields.trajectory_names[trajectory]] {
+            hasher.update(name.as_bytes()).update(&[0]);
+        }
+        for number in numbers {
+            hasher.update(&number.to_le_bytes());
+        }
+        let digest = hasher.finalize();
+        i64::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index])) & i64::MAX
+    }
+}
+
+/// Cuts `0..count` in three. Validation and test get `least` items or more, at the cost of training.
+fn shares(count: usize, fractions: [f64; 3], least: usize) -> [Range<usize>; 3] {
+    let [train, validation, _] = fractions.map(|fraction| (fraction * count as f64).round() as usize);
+    let test_start = (train + validation).min(count.saturating_sub(least));
+    let validation_start = test_start.saturating_sub(validation.max(least));
+    [0..validation_start, validation_start..test_start, test_start..count]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::fields::testing::fields_at;
+
+    const FRACTIONS: [f64; 3] = [0.7, 0.15, 0.15];
+
+    fn windows(times: &[Vec<f64>], span: usize) -> Result<Vec<WindowRow>> {
+        let (_folder, fields) = fields_at(times, &[2, 3], |_, _, _| 0.0);
+        let splitter = Splitter { data: "data", fields: &fields, span };
+        splitter.windows(&splitter.divide(SplitBy::Auto, FRACTIONS, 0)?, 1, None)
+    }
+
+    fn even(trajectories: usize, steps: usize) -> Vec<Vec<f64>> {
+        vec![(0..steps).map(|step| step as f64).collect(); trajectories]
+    }
+
+    #[test]
+    fn sixteen_trajectories_split_eleven_two_three() {
+        let windows = windows(&even(16, 10), 8).unwrap();
+        let count = |split| windows.iter().filter(|window| window.split == split).count();
+        assert_eq!([TRAIN, VALIDATION, TEST].map(count), [11 * 3, 2 * 3, 3 * 3]);
+    }
+
+    #[test]
+    fn no_window_spans_a_gap_and_no_frame_is_in_two_splits() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        for _ in 0..40 {
+            let mut times = even(random.random_range(1..10), random.random_range(80..120));
+            times.iter_mut().for_each(|times| times.retain(|_| random.random_bool(0.95)));
+            let span = random.random_range(2..5);
+            let mut owners = HashMap::new();
+            for window in windows(&times, span).unwrap() {
+                assert_eq!(times[window.trajectory][window.start + span - 1] - window.time, (span - 1) as f64);
+                for step in window.start..window.start + span {
+                    assert_eq!(*owners.entry((window.trajectory, step)).or_insert(window.split.clone()), window.split);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn ids_are_unique_and_survive_added_data() {
+        let ids = |times: &[Vec<f64>]| {
+            let windows = windows(times, 3).unwrap();
+            windows
+                .iter()
+                .map(|window| (window.window, (window.trajectory, window.time as i64)))
+                .collect::<HashMap<_, _>>()
+        };
+        let mut more = even(9, 12);
+        more[0].insert(0, -1.0);
+        let (before, after) = (ids(&even(8, 10)), ids(&more));
+        assert_eq!(before.values().collect::<HashSet<_>>().len(), 8 * 8);
+        assert!(before.iter().all(|(id, place)| after[id] == *place));
+    }
+
+    #[test]
+    fn too_few_frames_are_refused_with_the_cause() {
+        assert!(windows(&even(1, 5), 8).unwrap_err().to_string().contains("longest trajectory has 5"));
+        assert!(windows(&even(1, 20), 8).unwrap_err().to_string().contains("too small to give `train`"));
+        assert_eq!(windows(&even(1, 24), 8).unwrap().len(), 3);
+    }
+}

@@ -1,0 +1,57 @@
+//! What is to be forecast from what. It is stored with the windows, and with each model trained on them.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::geometry::Geometry;
+use super::normalisation::Channel;
+use super::variable::Role;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub history: usize,
+    pub horizon: usize,
+    /// That of the first training data.
+    pub geometry: Geometry,
+    /// The shape of training tiles, if training does not see the whole grid.
+    pub tile: Option<Vec<usize>>,
+    pub state: Vec<Channel>,
+    pub forcing: Vec<Channel>,
+    pub statics: Vec<Channel>,
+    pub parameters: Vec<Channel>,
+}
+
+impl Task {
+    pub fn channels(&self, role: Role) -> &[Channel] {
+        match role {
+            Role::State => &self.state,
+            Role::Forcing => &self.forcing,
+            Role::Static => &self.statics,
+            Role::Parameter => &self.parameters,
+        }
+    }
+
+    /// The geometry that the first training data's windows have.
+    pub fn training_geometry(&self) -> Geometry {
+        match &self.tile {
+            Some(shape) => self.geometry.tile(&vec![0; shape.len()], shape),
+            None => self.geometry.clone(),
+        }
+    }
+
+    /// Refuses windows that a model trained for this task could not read.
+    pub fn accepts(&self, windows: &Self) -> Result<()> {
+        let (ours, theirs) = (self.outline(), windows.outline());
+        ensure!(ours == theirs, "the model was trained for {ours}, but the windows have {theirs}");
+        Ok(())
+    }
+
+    fn outline(&self) -> String {
+        let roles = Role::ALL.into_iter().filter(|&role| !self.channels(role).is_empty()).map(|role| {
+            let names: Vec<_> = self.channels(role).iter().map(|channel| channel.name.as_str()).collect();
+            format!("{} {}", role.name(), names.join(", "))
+        });
+        let roles = roles.collect::<Vec<_>>().join("; ");
+        format!("history {} and horizon {} on {} ({roles})", self.history, self.horizon, self.geometry.outline())
+    }
+}

@@ -1,0 +1,170 @@
+//! The windows of a `split`, opened together with the frames that they refer into.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::geometry::Geometry;
+use super::store::{Fields, interleave};
+use super::task::Task;
+use super::tile::Tile;
+use super::variable::Role;
+use crate::tables::{self, WindowRow};
+
+pub const TASK_FILE: &str = "task.json";
+
+/// What a forecaster is told about a window, in physical units, channels last.
+pub struct Sample {
+    pub window: i64,
+    pub geometry: Geometry,
+    /// `[cells, history, channels]`. A missing value takes the cell's nearest one in time, and is NaN if it has none.
+    pub history: Vec<f32>,
+    /// `[cells, history + horizon, channels]`.
+    pub forcing: Vec<f32>,
+    /// `[cells, channels]`.
+    pub statics: Vec<f32>,
+    pub parameters: Vec<f32>,
+}
+
+impl Sample {
+    /// Marks as missing, in frames of the same cells, those that have no value anywhere in the history.
+    pub fn hide_unknown(&self, frames: &mut [f32], channels: usize) {
+        if !any_missing(&self.history) {
+            return;
+        }
+        let cells = self.geometry.cells();
+        let length = frames.len() / cells;
+        for (cell, past) in frames.chunks_exact_mut(length).zip(self.history.chunks_exact(self.history.len() / cells)) {
+            let unknown = cell.iter_mut().zip(past[..channels].iter().cycle()).filter(|(_, known)| known.is_nan());
+            unknown.for_each(|(value, _)| *value = f32::NAN);
+        }
+    }
+}
+
+/// Not `any`, whose early exit would stop the loop from being vectorised.
+pub(super) fn any_missing(values: &[f32]) -> bool {
+    values.iter().fold(false, |found, value| found | value.is_nan())
+}
+
+pub struct Windows {
+    pub task: Task,
+    pub rows: Vec<WindowRow>,
+    data: HashMap<String, Fields>,
+}
+
+impl Windows {
+    /// `data` gives the name and the folder of each set of fields, in the order in which they were split.
+    pub fn open<'a>(folder: &Path, data: impl IntoIterator<Item = (&'a str, &'a Path)>) -> Result<Self> {
+        let task = std::fs::read(folder.join(TASK_FILE)).with_context(|| format!("cannot read {TASK_FILE}"))?;
+        let data = data.into_iter().map(|(name, folder)| Ok((name.to_owned(), Fields::open(folder)?)));
+        Ok(Self {
+            task: serde_json::from_slice(&task)?,
+            rows: tables::read(folder)?,
+            data: data.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The splits' names, in the order of their first windows.
+    pub fn splits(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for row in &self.rows {
+            if !names.contains(&row.split.as_str()) {
+                names.push(&row.split);
+            }
+        }
+        names
+    }
+
+    /// A split's windows, evenly thinned to `most`.
+    pub fn of_split(&self, split: &str, most: Option<usize>) -> Result<Vec<&WindowRow>> {
+        let all: Vec<_> = self.rows.iter().filter(|row| row.split == split).collect();
+        ensure!(!all.is_empty(), "there is no split `{split}`: the windows have {}", self.splits().join(", "));
+        Ok(spread(all.len(), most.unwrap_or(usize::MAX)).map(|index| all[index]).collect())
+    }
+
+    /// The windows that have these ids.
+    pub fn find(&self, ids: impl IntoIterator<Item = i64>) -> Result<Vec<&WindowRow>> {
+        let by_id: HashMap<_, _> = self.rows.iter().map(|row| (row.window, row)).collect();
+        let find =
+            |id| by_id.get(&id).copied().with_context(|| format!("window {id} is not among the windows in `needs`"));
+        ids.into_iter().map(find).collect()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.data.values().any(|fields| fields.layout.simulated)
+    }
+
+    pub fn geometry(&self, window: &WindowRow) -> Result<Geometry> {
+        Ok(self.fields(window)?.layout.geometry.tile(&window.origin, &window.shape))
+    }
+
+    pub fn sample(&self, window: &WindowRow) -> Result<Sample> {
+        let Task { history, horizon, .. } = self.task;
+        let mut past = self.read(window, Role::State, 0, history)?;
+        if any_missing(&past) {
+            let channels = self.task.state.len();
+            past.chunks_exact_mut(history * channels).for_each(|cell| fill_in_time(cell, channels));
+        }
+        Ok(Sample {
+            window: window.window,
+            geometry: self.geometry(window)?,
+            history: past,
+            forcing: self.read(window, Role::Forcing, 0, history + horizon)?,
+            statics: self.read(window, Role::Static, 0, 1)?,
+            parameters: self.read(window, Role::Parameter, 0, 1)?,
+        })
+    }
+
+    /// The frames to forecast, as `[cells, horizon, channels]` in physical units. Missing cells are NaN.
+    pub fn truth(&self, window: &WindowRow) -> Result<Vec<f32>> {
+        self.read(window, Role::State, self.task.history, self.task.horizon)
+    }
+
+    fn fields(&self, window: &WindowRow) -> Result<&Fields> {
+        self.data.get(&window.data).with_context(|| format!("the frames of `{}` are not at hand", window.data))
+    }
+
+    fn read(&self, window: &WindowRow, role: Role, first: usize, count: usize) -> Result<Vec<f32>> {
+        let (fields, channels) = (self.fields(window)?, self.task.channels(role).len());
+        let tile = Tile { origin: window.origin.clone(), shape: window.shape.clone() };
+        let mut values = Vec::new();
+        for offset in 0..count {
+            let frame = fields.read(role, window.trajectory, window.start + first + offset, &tile)?;
+            values.resize(frame.len() * count, 0.0);
+            interleave(&frame, channels, &mut values[offset * channels..], count * channels);
+        }
+        Ok(values)
+    }
+}
+
+/// At most `most` of the numbers below `count`, each from the middle of an equal share of them.
+pub fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let kept = count.min(most);
+    (0..kept).map(move |index| (2 * index + 1) * count / (2 * kept))
+}
+
+/// Gives each missing value of `[frames, channels]` the latest earlier one or, failing that, the earliest later one.
+fn fill_in_time(cell: &mut [f32], channels: usize) {
+    let forwards = (channels..cell.len()).map(|place| (place, place - channels));
+    let backwards = forwards.clone().rev().map(|(later, earlier)| (earlier, later));
+    for (place, neighbour) in forwards.chain(backwards) {
+        if cell[place].is_nan() {
+            cell[place] = cell[neighbour];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hole_in_history_takes_the_nearest_value_of_its_own_channel() {
+        let hole = f32::NAN;
+        let mut cell = [hole, hole, 1.0, hole, hole, hole, 3.0, hole];
+        fill_in_time(&mut cell, 2);
+        assert_eq!([cell[0], cell[2], cell[4], cell[6]], [1.0, 1.0, 1.0, 3.0]);
+        assert!(cell.iter().skip(1).step_by(2).all(|value| value.is_nan()));
+    }
+}
