@@ -1,0 +1,142 @@
+//! Scores forecasts of whole splits as a stream, and writes the tables of evidence. Memory does not grow with the data.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::blocks::blocks_of;
+use super::exhibits::{MeanSpectrum, examples};
+use super::metric::{Judge, Metric, Panel, Scores};
+use super::scoreboard::Scoreboard;
+use super::sequence::Sequence;
+use super::spectrum::{Spectrum, SpectrumOptions};
+use crate::fields::{Sample, Windows, spread};
+use crate::tables::{ComparisonRow, ExampleRow, MetricRow, ScoreRow, SpectrumRow, WindowRow, Writer};
+
+pub const TRUTH: &str = "truth";
+const EXAMPLE_WINDOWS: usize = 2;
+
+/// Each model's forecast of a window, as `[cells, horizon, channels]` in physical units.
+pub type Forecasts<'a> = dyn Fn(Sample) -> Result<Vec<Vec<f32>>> + Sync + 'a;
+
+pub struct Evaluation<'a> {
+    windows: &'a Windows,
+    models: &'a [&'a str],
+    panel: Panel,
+    spectrum: SpectrumOptions,
+    scores: Writer<ScoreRow>,
+    examples: Writer<ExampleRow>,
+    spectra: Writer<SpectrumRow>,
+}
+
+/// All that is kept of one window. Spectra are the truth's, then each model's.
+struct Outcome {
+    scores: Vec<Scores>,
+    rows: Vec<ScoreRow>,
+    spectra: Vec<Vec<f64>>,
+    examples: Vec<ExampleRow>,
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn create(folder: &Path, windows: &'a Windows, models: &'a [&'a str], metrics: &[Metric]) -> Result<Self> {
+        Ok(Self {
+            windows,
+            models,
+            panel: Panel::new(metrics, &windows.task.state, windows.task.horizon),
+            spectrum: metrics.iter().find_map(Metric::spectrum).cloned().unwrap_or_default(),
+            scores: Writer::create(folder)?,
+            examples: Writer::create(folder)?,
+            spectra: Writer::create(folder)?,
+        })
+    }
+
+    /// Scores the windows of one split, and gives its rows of `metrics` and `comparisons`.
+    pub fn split(
+        &mut self,
+        rows: &[&WindowRow],
+        forecasts: &Forecasts,
+    ) -> Result<(Vec<MetricRow>, Vec<ComparisonRow>)> {
+        let (split, blocks) = (&rows[0].split, blocks_of(rows, self.windows.task.horizon));
+        let judges = judges(&self.panel, self.windows, rows)?;
+        // Only a metric that needs a spectrum makes its absence, on particles or an uneven grid, an error.
+        let spectrum = Spectrum::new(&self.spectrum, &self.windows.geometry(rows[0])?).ok();
+        let shown: Vec<usize> = spread(rows.len(), EXAMPLE_WINDOWS).collect();
+        let mut board = Scoreboard::new(&self.panel, split, self.models);
+        let mut spectra = vec![MeanSpectrum::default(); self.models.len() + 1];
+
+        let (windows, panel, models) = (self.windows, &self.panel, self.models);
+        let sources = || [TRUTH].iter().chain(models);
+        let outcome = |index: usize| {
+            let (row, task) = (rows[index], &windows.task);
+            let planar = |values: &Vec<f32>| Sequence::from_channels_last(values, task.horizon, task.state.len());
+            let sequences: Vec<_> =
+                [windows.truth(row)?].iter().chain(&forecasts(windows.sample(row)?)?).map(planar).collect();
+            let (truth, mut outcome) =
+                (&sequences[0], Outcome { scores: vec![], rows: vec![], spectra: vec![], examples: vec![] });
+            for (model, forecast) in models.iter().zip(&sequences[1..]) {
+                let (window, model, block) = (row.window, Some((*model).to_owned()), Some(blocks[index]));
+                let scores = judges[row.data.as_str()].score(forecast, truth);
+                outcome.rows.extend(
+                    panel
+                        .rows(&scores, &ScoreRow { window, split: split.clone(), model, block, ..ScoreRow::default() }),
+                );
+                outcome.scores.push(scores);
+            }
+            if let Some(spectrum) = spectrum.as_ref().filter(|_| row.shape == rows[0].shape) {
+                outcome.spectra = sequences.iter().map(|sequence| spectrum.of(&sequence.missing_with(truth))).collect();
+            }
+            for (source, sequence) in sources().zip(&sequences).filter(|_| shown.contains(&index)) {
+                let which = ExampleRow {
+                    model: (*source).to_owned(),
+                    split: split.clone(),
+                    window: row.window,
+                    ..ExampleRow::default()
+                };
+                outcome.examples.extend(examples(sequence, &windows.geometry(row)?, &task.state, &which));
+            }
+            anyhow::Ok(outcome)
+        };
+
+        let (chunk, mut pending) = (8 * rayon::current_num_threads(), Vec::<(usize, Outcome)>::new());
+        // Each chunk is recorded while the next is scored, and one more turn records the last.
+        for start in (0..rows.len() + chunk).step_by(chunk) {
+            let record = || {
+                for (index, Outcome { scores, rows, spectra: energies, examples }) in pending.drain(..) {
+                    scores.into_iter().enumerate().for_each(|(model, scores)| board.add(model, blocks[index], scores));
+                    spectra.iter_mut().zip(&energies).for_each(|(mean, energies)| mean.add(energies));
+                    self.scores.extend(rows)?;
+                    self.examples.extend(examples)?;
+                }
+                anyhow::Ok(())
+            };
+            let indices = start..rows.len().min(start + chunk);
+            let score =
+                || indices.into_par_iter().map(|index| Ok((index, outcome(index)?))).collect::<Result<Vec<_>>>();
+            let (recorded, scored) = rayon::join(record, score);
+            pending = recorded.and(scored)?;
+        }
+        if let Some(spectrum) = &spectrum {
+            self.spectra.extend(
+                sources().zip(&spectra).flat_map(|(source, mean)| mean.rows(source, split, spectrum, &self.spectrum)),
+            )?;
+        }
+        Ok((board.metrics(), board.comparisons()))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.scores.finish().and(self.examples.finish()).and(self.spectra.finish())
+    }
+}
+
+/// A judge for each set of fields that the windows come from.
+pub fn judges<'a>(panel: &Panel, windows: &Windows, rows: &[&'a WindowRow]) -> Result<HashMap<&'a str, Judge>> {
+    let mut judges = HashMap::new();
+    for row in rows {
+        if !judges.contains_key(row.data.as_str()) {
+            judges.insert(row.data.as_str(), panel.judge(&windows.geometry(row)?)?);
+        }
+    }
+    Ok(judges)
+}

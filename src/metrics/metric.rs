@@ -1,0 +1,209 @@
+//! The list of metrics, as a pipeline file names them, and a set of them made ready for one grid.
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::sequence::Sequence;
+use super::spectrum::SpectrumOptions;
+use super::tally::{Better, Formula, Reading, Tally, slices};
+use super::{csi, pointwise, spectral_error, ssim};
+use crate::fields::{Channel, Geometry};
+use crate::tables::ScoreRow;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "name", rename_all = "snake_case")]
+enum Named {
+    /// Mean squared error.
+    Mse(pointwise::Mse),
+    /// Root mean squared error over the truth's standard deviation.
+    NrmseStd(pointwise::NrmseStd),
+    /// Structural similarity.
+    Ssim(ssim::Ssim),
+    /// Critical success index, beside bias and the false alarm ratio.
+    Csi(csi::Csi),
+    /// Mean absolute percentage error of the energy spectrum.
+    SpectrumMape(spectral_error::SpectrumMape),
+    /// Root mean square of the energy spectrum's error in decibels.
+    LogSpectralDistance(spectral_error::LogSpectralDistance),
+}
+
+impl Named {
+    fn definition(&self) -> &dyn Definition {
+        match self {
+            Self::Mse(metric) => metric,
+            Self::NrmseStd(metric) => metric,
+            Self::Ssim(metric) => metric,
+            Self::Csi(metric) => metric,
+            Self::SpectrumMape(metric) => metric,
+            Self::LogSpectralDistance(metric) => metric,
+        }
+    }
+}
+
+/// From a forecast and its truth, which lack the same cells, to a breakdown for each of the metric's parts.
+pub(super) type Measure = Box<dyn Fn(&Sequence, &Sequence) -> Vec<Vec<Tally>> + Send + Sync>;
+
+/// A metric's options.
+pub(super) trait Definition {
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What it reports, starting with the figure that is called `label`.
+    fn readings(&self, label: &str) -> Vec<Reading>;
+
+    fn measure(&self, geometry: &Geometry, channels: &[Channel]) -> Result<Measure>;
+
+    fn spectrum(&self) -> Option<&SpectrumOptions> {
+        None
+    }
+}
+
+/// A metric and its options.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Metric {
+    #[serde(flatten)]
+    named: Named,
+    /// Its name in the tables. A metric that is used twice needs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
+}
+
+impl Metric {
+    pub fn mse() -> Self {
+        Self { named: Named::Mse(pointwise::Mse {}), label: None }
+    }
+
+    pub fn nrmse_std() -> Self {
+        Self { named: Named::NrmseStd(pointwise::NrmseStd {}), label: None }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.named.definition().check()
+    }
+
+    /// Refuses a list in which two figures would have one name.
+    pub fn check_all(metrics: &[Self]) -> Result<()> {
+        let mut names = std::collections::HashSet::new();
+        for metric in metrics {
+            metric.check()?;
+            for Reading { name, .. } in metric.readings() {
+                ensure!(names.insert(name.clone()), "`{name}` is listed twice: give one of them a `label`");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> String {
+        serde_json::json!(self.named)["name"].as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn label(&self) -> String {
+        self.label.clone().unwrap_or_else(|| self.name())
+    }
+
+    /// The label of this metric in a list, to which it is added if the list lacks it.
+    pub fn label_among(self, metrics: &mut Vec<Self>) -> String {
+        if let Some(listed) = metrics.iter().find(|listed| listed.named == self.named) {
+            return listed.label();
+        }
+        let label = self.label();
+        metrics.push(self);
+        // The list may use the name for other options.
+        for number in 2.. {
+            if Self::check_all(metrics).is_ok() {
+                break;
+            }
+            metrics.last_mut().into_iter().for_each(|added| added.label = Some(format!("{label}_{number}")));
+        }
+        metrics[metrics.len() - 1].label()
+    }
+
+    pub fn better(&self) -> Better {
+        self.readings()[0].better.unwrap_or(Better::Lower)
+    }
+
+    /// Which spectrum it compares, if it compares one.
+    pub fn spectrum(&self) -> Option<&SpectrumOptions> {
+        self.named.definition().spectrum()
+    }
+
+    /// As JSON, with defaults filled in.
+    pub(super) fn options(&self) -> String {
+        let mut options = serde_json::json!(self.named);
+        if let Some(options) = options.as_object_mut() {
+            options.retain(|key, value| !value.is_null() && (key != "name" || self.label.is_some()));
+        }
+        options.to_string()
+    }
+
+    pub(super) fn readings(&self) -> Vec<Reading> {
+        self.named.definition().readings(&self.label())
+    }
+}
+
+/// Metrics, and the channels and leads that they break down by.
+pub struct Panel {
+    pub(super) metrics: Vec<(Metric, Vec<Reading>)>,
+    pub(super) channels: Vec<Channel>,
+    pub(super) leads: usize,
+}
+
+/// One forecast's tallies, by metric, part and slice.
+pub type Scores = Vec<Vec<Vec<Tally>>>;
+
+impl Panel {
+    pub fn new(metrics: &[Metric], channels: &[Channel], leads: usize) -> Self {
+        let metrics = metrics.iter().map(|metric| (metric.clone(), metric.readings())).collect();
+        Self { metrics, channels: channels.to_vec(), leads }
+    }
+
+    pub fn judge(&self, geometry: &Geometry) -> Result<Judge> {
+        let measure = |(metric, _): &(Metric, _)| {
+            let measure = metric.named.definition().measure(geometry, &self.channels);
+            measure.with_context(|| format!("`{}` cannot score this data", metric.label()))
+        };
+        Ok(Judge { measures: self.metrics.iter().map(measure).collect::<Result<_>>()? })
+    }
+
+    /// The lead, from 1, and the channel of each slice.
+    pub(super) fn slices(&self) -> impl Iterator<Item = (Option<usize>, Option<String>)> {
+        slices(self.leads, self.channels.len())
+            .map(|(lead, channel)| (lead.map(|lead| lead + 1), channel.map(|index| self.channels[index].name.clone())))
+    }
+
+    /// Rows of `scores` for one forecast, the first metric's whole value first. `forecast` says which forecast it is.
+    pub fn rows(&self, scores: &Scores, forecast: &ScoreRow) -> Vec<ScoreRow> {
+        let mut rows = Vec::new();
+        for ((_, readings), parts) in self.metrics.iter().zip(scores) {
+            // These two follow from the counts in the rows of their CSI.
+            for reading in
+                readings.iter().filter(|one| !matches!(one.formula, Formula::Bias | Formula::FalseAlarmRatio))
+            {
+                for (slice, (lead, channel)) in self.slices().enumerate() {
+                    let value = reading.value(|part| parts[part][slice]);
+                    let mut row = ScoreRow { metric: reading.name.clone(), lead, channel, value, ..forecast.clone() };
+                    if reading.parts.len() == 1 {
+                        reading.formula.record(parts[reading.parts.start][slice], &mut row);
+                    }
+                    rows.push(row);
+                }
+            }
+        }
+        rows
+    }
+}
+
+/// A panel made ready for one grid.
+pub struct Judge {
+    measures: Vec<Measure>,
+}
+
+impl Judge {
+    /// A cell that is missing on either side is left out of both.
+    pub fn score(&self, forecast: &Sequence, truth: &Sequence) -> Scores {
+        let (forecast, truth) = (forecast.missing_with(truth), truth.missing_with(forecast));
+        self.measures.iter().map(|measure| measure(&forecast, &truth)).collect()
+    }
+}

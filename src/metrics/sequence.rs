@@ -1,0 +1,36 @@
+//! The frames of one forecast, or of its truth, as planes.
+
+/// Physical values, `[leads, channels, cells]`. NaN is missing.
+#[derive(Debug, Clone)]
+pub struct Sequence {
+    pub leads: usize,
+    pub channels: usize,
+    pub values: Vec<f32>,
+}
+
+impl Sequence {
+    /// From `[cells, leads, channels]`.
+    pub fn from_channels_last(values: &[f32], leads: usize, channels: usize) -> Self {
+        let planes = leads * channels;
+        let mut planar = Vec::with_capacity(values.len());
+        for plane in 0..planes {
+            planar.extend(values.chunks_exact(planes).map(|cell| cell[plane]));
+        }
+        Self { leads, channels, values: planar }
+    }
+
+    pub fn cells(&self) -> usize {
+        self.values.len() / (self.leads * self.channels)
+    }
+
+    /// The plane of each lead and channel, the channel varying faster.
+    pub fn planes(&self) -> impl Iterator<Item = &[f32]> {
+        self.values.chunks_exact(self.cells())
+    }
+
+    /// A copy that also lacks the cells that `other` lacks.
+    pub fn missing_with(&self, other: &Self) -> Self {
+        let values = self.values.iter().zip(&other.values);
+        Self { values: values.map(|(&own, other)| if other.is_nan() { f32::NAN } else { own }).collect(), ..*self }
+    }
+}
