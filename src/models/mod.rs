@@ -2,7 +2,20 @@
 
 mod architecture;
 pub mod backbone;
+pub mod bands;
+mod card;
+mod features;
 pub mod fno;
+mod forecaster;
+pub mod head;
+mod increment;
+mod model;
+mod network;
+mod tiling;
 
 pub use architecture::Architecture;
 pub use backbone::{Backbone, Latent, Layout, Particles};
+pub use card::{Card, Method, Training};
+pub use forecaster::{Forecaster, Persistence};
+pub use model::Model;
+pub use network::Network;

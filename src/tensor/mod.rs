@@ -6,6 +6,7 @@ pub mod check;
 pub mod dense;
 pub mod dropout;
 pub mod fused;
+pub mod hartley;
 mod kernels;
 pub mod matrix;
 mod parameters;

@@ -99,6 +99,14 @@ impl Parameters {
         Ok(Self { seed: self.seed, ..Self::from_tensors(self.tensors(), self.dtype, &self.device)? })
     }
 
+    /// Takes the values of `other`, which has the same parameters.
+    pub fn assign(&self, other: &Self) -> Result<()> {
+        let values = other.variables();
+        self.variables().iter().try_for_each(|(name, variable)| {
+            Ok(variable.set(values.get(name).with_context(|| format!("the weights have no `{name}`"))?)?)
+        })
+    }
+
     /// For building a network to train.
     pub fn tracked(&self) -> Scope<'_> {
         Scope { store: self, prefix: String::new(), tracked: true }

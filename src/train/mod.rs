@@ -1,5 +1,9 @@
 //! The one training loop, its optimiser and its checkpoints.
 
+mod checkpoint;
+pub mod fit;
+pub mod lessons;
 pub mod optimizer;
+pub mod pretrain;
 pub mod step;
 pub mod workloads;

@@ -1,0 +1,59 @@
+//! What a saved model says of itself, in `model.json`: with its weights, all that is needed to use it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::fields::Task;
+use crate::models::Architecture;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Card {
+    pub format: u32,
+    pub architecture: Architecture,
+    pub task: Task,
+    /// Every stage of its training, the first one first.
+    pub lineage: Vec<Training>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    /// On the mean squared error alone.
+    Pretrain,
+    Dpo,
+}
+
+impl Method {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pretrain => "pretrain",
+            Self::Dpo => "dpo",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Training {
+    pub method: Method,
+    pub steps: usize,
+    pub batch: usize,
+    /// The digest of the weights that it went on from.
+    pub from: Option<String>,
+    /// The metric that ranked its preferences, as a pipeline file gives it.
+    pub tuned_for: Option<serde_json::Value>,
+}
+
+impl Training {
+    /// Whether this went on from the same weights as `tuned`, with the mean squared error alone.
+    pub fn is_control_of(&self, tuned: &Self) -> bool {
+        self.method == Method::Pretrain && self.from.is_some() && self.from == tuned.from
+    }
+
+    /// How this had less training than `tuned`, if it had.
+    pub fn shortfall(&self, tuned: &Self) -> Option<String> {
+        let (windows, tuned_windows) = (self.steps * self.batch, tuned.steps * tuned.batch);
+        if self.steps < tuned.steps {
+            return Some(format!("had fewer steps, {} against {}", self.steps, tuned.steps));
+        }
+        (windows < tuned_windows).then(|| format!("saw fewer windows, {windows} against {tuned_windows}"))
+    }
+}

@@ -1,0 +1,54 @@
+//! Whatever forecasts, in physical units: a network, or persistence.
+
+use anyhow::{Result, ensure};
+use candle_core::Tensor;
+
+use crate::fields::{Batch, Sample, Task};
+use crate::models::Network;
+
+pub trait Forecaster: Sync {
+    /// For each sample, `[cells, horizon, channels]` within bounds. A cell that has no history is NaN.
+    fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>>;
+}
+
+/// The last frame, at every lead.
+pub struct Persistence<'a>(pub &'a Task);
+
+impl Forecaster for Persistence<'_> {
+    fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>> {
+        let (Task { history, horizon, .. }, channels) = (self.0, self.0.state.len());
+        let repeat = |sample: &Sample| {
+            let last = sample.history.chunks_exact(history * channels).map(|cell| &cell[cell.len() - channels..]);
+            last.flat_map(|last| last.iter().cycle().take(horizon * channels)).copied().collect()
+        };
+        Ok(samples.iter().map(repeat).collect())
+    }
+}
+
+impl Forecaster for Network<'_> {
+    fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>> {
+        self.physical(samples, &self.predict(&Batch::new(samples, self.task(), self.device())?, None)?)
+    }
+}
+
+impl Network<'_> {
+    /// The samples' normalised forecasts, as [`Forecaster::forecast`] gives them.
+    pub fn physical(&self, samples: &[Sample], normalised: &Tensor) -> Result<Vec<Vec<f32>>> {
+        let channels = &self.task().state;
+        let mut forecasts: Vec<Vec<f32>> = normalised.flatten_from(1)?.to_vec2()?;
+        for (forecast, sample) in forecasts.iter_mut().zip(samples) {
+            forecast
+                .iter_mut()
+                .zip(channels.iter().cycle())
+                .for_each(|(value, channel)| *value = channel.restore(*value));
+            // Metrics would take a NaN for a missing cell, and so reward a model that has blown up.
+            ensure!(
+                forecast.iter().all(|value| value.is_finite()),
+                "the forecast of window {} is not finite",
+                sample.window
+            );
+            sample.hide_unknown(forecast, channels.len());
+        }
+        Ok(forecasts)
+    }
+}

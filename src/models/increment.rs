@@ -1,0 +1,149 @@
+//! From a backbone's output to a forecast: the last frame plus a change, kept within bounds.
+
+use anyhow::Result;
+use candle_core::{D, Tensor};
+
+use crate::fields::{Channel, Task};
+use crate::tensor::fused::{self, Op};
+
+/// The last frame of `history`, plus `change` in units of the change that is typical at each lead.
+pub fn advance(task: &Task, history: &Tensor, change: &Tensor) -> Result<Tensor> {
+    let at_lead = |lead: usize| task.state.iter().map(move |channel| (channel.change * lead as f32).min(1.0));
+    let scales = (1..=task.horizon).flat_map(at_lead).collect();
+    fused::apply(
+        Advance { scales, channels: task.state.len(), past: history.dim(D::Minus1)? },
+        &[history, change],
+        change.shape(),
+    )
+}
+
+/// Clamps normalised values to their channels' bounds. The gradient passes as if nothing were clamped: a forecast of
+/// rain that is below zero must still feel the rain that it misses.
+pub fn bound(channels: &[Channel], forecast: &Tensor) -> Result<Tensor> {
+    if channels.iter().all(|channel| channel.bounds == Default::default()) {
+        return Ok(forecast.clone());
+    }
+    let limits = |channel: &Channel| (channel.normalise(channel.limits().0), channel.normalise(channel.limits().1));
+    let (low, high) = channels.iter().cycle().take(forecast.dim(D::Minus1)?).map(limits).unzip();
+    fused::apply(Bound { low, high }, &[forecast], forecast.shape())
+}
+
+fn row(values: &[f32], like: &Tensor) -> Result<Tensor> {
+    Ok(Tensor::new(values, like.device())?.to_dtype(like.dtype())?)
+}
+
+struct Advance {
+    /// For each lead and channel.
+    scales: Vec<f32>,
+    channels: usize,
+    /// Values of history in a cell.
+    past: usize,
+}
+
+impl Advance {
+    /// For each lead and channel, its place in a cell's history.
+    fn sources(&self) -> Vec<usize> {
+        (0..self.scales.len()).map(|place| self.past - self.channels + place % self.channels).collect()
+    }
+}
+
+impl Op for Advance {
+    type Saved = ();
+
+    fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let last = inputs[0].narrow(D::Minus1, self.past - self.channels, self.channels)?;
+        let repeated = Tensor::cat(&vec![last; self.scales.len() / self.channels], D::Minus1)?;
+        Ok((repeated + inputs[1].broadcast_mul(&row(&self.scales, &inputs[1])?)?)?)
+    }
+
+    fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
+        let (mut forecast, sources) = (inputs[1].to_vec(), self.sources());
+        for (cell, past) in forecast.chunks_exact_mut(self.scales.len()).zip(inputs[0].chunks_exact(self.past)) {
+            for ((value, scale), &source) in cell.iter_mut().zip(&self.scales).zip(&sources) {
+                *value = *value * scale + past[source];
+            }
+        }
+        (forecast, ())
+    }
+
+    fn backward(&self, inputs: &[&[f32]], _: &(), mut gradient: Vec<f32>, wanted: &[bool]) -> Vec<Vec<f32>> {
+        let (mut history, sources) = (crate::tensor::dense::zeros_if(wanted[0], inputs[0].len()), self.sources());
+        for (past, cell) in history.chunks_exact_mut(self.past).zip(gradient.chunks_exact(self.scales.len())) {
+            cell.iter().zip(&sources).for_each(|(slope, &source)| past[source] += slope);
+        }
+        let scales = self.scales.repeat(64);
+        gradient
+            .chunks_mut(scales.len())
+            .for_each(|cells| cells.iter_mut().zip(&scales).for_each(|(slope, scale)| *slope *= scale));
+        vec![history, gradient]
+    }
+}
+
+struct Bound {
+    low: Vec<f32>,
+    high: Vec<f32>,
+}
+
+impl Op for Bound {
+    type Saved = ();
+
+    fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let fixed = inputs[0].detach();
+        let clamped =
+            fixed.broadcast_maximum(&row(&self.low, &fixed)?)?.broadcast_minimum(&row(&self.high, &fixed)?)?;
+        Ok((clamped + (&inputs[0] - fixed)?)?)
+    }
+
+    fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
+        let mut values = inputs[0].to_vec();
+        for cell in values.chunks_exact_mut(self.low.len()) {
+            for (value, (&low, &high)) in cell.iter_mut().zip(self.low.iter().zip(&self.high)) {
+                *value = if *value < low {
+                    low
+                } else if *value > high {
+                    high
+                } else {
+                    *value
+                };
+            }
+        }
+        (values, ())
+    }
+
+    fn backward(&self, _: &[&[f32]], _: &(), gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+        vec![gradient]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::{Device, Var};
+
+    use super::*;
+    use crate::fields::Bounds;
+    use crate::fields::testing::{channel, task};
+    use crate::tensor::Kernels;
+    use crate::tensor::check::{self, noise};
+
+    #[test]
+    fn advancing_matches_its_twin() -> Result<()> {
+        let task = Task { state: vec![Channel { change: 0.4, ..channel() }, channel()], ..task(&[5, 7], 2, 3) };
+        check::twins(&[noise(0, &[2, 5, 7, 4]), noise(1, &[2, 5, 7, 6])], |x| advance(&task, &x[0], &x[1]))
+    }
+
+    #[test]
+    fn bounds_clamp_values_and_not_gradients() -> Result<()> {
+        let rain = Channel { bounds: Bounds { min: Some(0.0), max: Some(4.0) }, scale: 2.0, ..channel() };
+        for kernels in [Kernels::Fused, Kernels::Plain] {
+            kernels.install(|| {
+                let values = Var::new(&[[-1.0_f32, -1.0, 3.0, 3.0]], &Device::Cpu)?;
+                let bounded = bound(&[rain.clone(), channel()], &values)?;
+                assert_eq!(bounded.to_vec2::<f32>()?, [[0.0, -1.0, 2.0, 3.0]]);
+                let slopes = fused::gradients(&bounded.sum_all()?, [&values])?.remove(0).unwrap();
+                assert_eq!(slopes.to_vec2::<f32>()?, [[1.0; 4]]);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}

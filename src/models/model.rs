@@ -1,0 +1,87 @@
+//! A model's weights and card, and the folder that holds them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use candle_core::Device;
+use rand::Rng;
+
+use crate::fields::{Channel, Task};
+use crate::models::{Architecture, Card, Network, Training, head};
+use crate::tensor::{Parameters, random};
+
+const WEIGHTS_FILE: &str = "model.safetensors";
+const CARD_FILE: &str = "model.json";
+const FORMAT: u32 = 1;
+
+pub struct Model {
+    pub card: Card,
+    pub parameters: Parameters,
+    /// Of the weights as they were loaded; `None` for a new model.
+    pub digest: Option<String>,
+}
+
+impl Model {
+    pub fn new(architecture: Architecture, task: Task, seed: u64, device: &Device) -> Result<Self> {
+        let card = Card { format: FORMAT, architecture, task, lineage: Vec::new() };
+        let model = Self { card, parameters: Parameters::new(seed, device), digest: None };
+        // Building the network is what creates its weights.
+        model.forecaster()?;
+        Ok(model)
+    }
+
+    pub fn load(folder: &Path, device: &Device) -> Result<Self> {
+        let load = || {
+            let card: Card = serde_json::from_slice(&std::fs::read(folder.join(CARD_FILE))?)?;
+            ensure!(card.format <= FORMAT, "a newer flowtune wrote it");
+            let weights = folder.join(WEIGHTS_FILE);
+            let digest = blake3::Hasher::new().update_reader(std::fs::File::open(&weights)?)?.finalize();
+            Ok(Self { card, parameters: Parameters::load(&weights, device)?, digest: Some(digest.to_string()) })
+        };
+        load().with_context(|| format!("cannot read the model in {}", folder.display()))
+    }
+
+    /// Saves it as trained by `training`.
+    pub fn save(mut self, training: Training, folder: &Path) -> Result<()> {
+        self.card.lineage.push(training);
+        self.parameters.save(&folder.join(WEIGHTS_FILE))?;
+        std::fs::write(folder.join(CARD_FILE), serde_json::to_vec_pretty(&self.card)?)
+            .context("cannot write model.json")
+    }
+
+    /// Takes on the normalisation of other data, to be trained on. The backbone's inputs stay the ones that it has.
+    pub fn renormalised(mut self, data: &Task) -> Self {
+        let task = &mut self.card.task;
+        let adopt = |(own, new): (&Channel, &Channel)| Channel { has_missing: own.has_missing, ..new.clone() };
+        task.state = task.state.iter().zip(&data.state).map(adopt).collect();
+        (task.forcing, task.statics, task.parameters) =
+            (data.forcing.clone(), data.statics.clone(), data.parameters.clone());
+        self
+    }
+
+    /// Gives it an output head, unless it has one. A new head changes no forecast.
+    pub fn with_head(self) -> Result<Self> {
+        let parameters = self.parameters.with_seed(0);
+        head::settings(&parameters.detached())?;
+        Ok(Self { parameters, ..self })
+    }
+
+    /// The seed of its next stage of training: not that of its last, and the same for a tuned model and its control.
+    pub fn training_seed(&self, seed: u64) -> u64 {
+        random::stream(seed, &[self.card.lineage.len() as u64]).random()
+    }
+
+    /// The network, recording what gradients need.
+    pub fn trainee(&self) -> Result<Network<'_>> {
+        Network::new(&self.card, self.parameters.tracked(), self.has_head())
+    }
+
+    /// The network, keeping no activations. It sees every update to the weights.
+    pub fn forecaster(&self) -> Result<Network<'_>> {
+        Network::new(&self.card, self.parameters.detached(), self.has_head())
+    }
+
+    fn has_head(&self) -> bool {
+        self.parameters.variables().contains_key(head::PARAMETER)
+    }
+}

@@ -1,0 +1,106 @@
+//! A backbone with all that surrounds it: its features, the last frame that its output is added to, the output head
+//! and the bounds. It maps a batch to normalised forecasts, on any grid.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use candle_core::{D, Device, Tensor};
+
+use crate::fields::{Batch, Geometry, Task};
+use crate::models::features::Features;
+use crate::models::head::{self, Transform};
+use crate::models::tiling::Tiling;
+use crate::models::{Backbone, Card, increment};
+use crate::tensor::Scope;
+
+pub struct Network<'a> {
+    card: &'a Card,
+    scope: Scope<'a>,
+    head: Option<Tensor>,
+    device: Device,
+    /// Built for the shape of the training windows.
+    trained: Arc<dyn Backbone>,
+    by_shape: Mutex<HashMap<Vec<usize>, Arc<Shaped>>>,
+}
+
+/// What depends on the grid's shape.
+struct Shaped {
+    features: Features,
+    backbone: Arc<dyn Backbone>,
+    tiling: Option<Tiling>,
+    transform: Transform,
+}
+
+impl<'a> Network<'a> {
+    pub(super) fn new(card: &'a Card, scope: Scope<'a>, has_head: bool) -> Result<Self> {
+        Ok(Self {
+            card,
+            head: has_head.then(|| head::settings(&scope)).transpose()?,
+            device: scope.constant(Vec::new(), &[0])?.device().clone(),
+            trained: build(card, &card.task.training_geometry(), &scope)?,
+            scope,
+            by_shape: Mutex::default(),
+        })
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.card.task
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// `[batch, *shape, horizon × channels]`. `dropout` holds a seed for each sample; `None` turns dropout off.
+    pub fn predict(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<Tensor> {
+        let Shaped { features, backbone, tiling, .. } = &*self.shaped(&batch.geometry)?;
+        let input = features.of(batch)?;
+        let change = match tiling {
+            Some(tiling) => tiling.apply(&input, |tile| backbone.forward(tile, dropout))?,
+            None => backbone.forward(&input, dropout)?,
+        };
+        let forecast = increment::advance(self.task(), &batch.history.values, &change)?;
+        let forecast = increment::bound(&self.task().state, &forecast)?;
+        match &self.head {
+            Some(settings) => self.transform(batch, &forecast, settings),
+            None => Ok(forecast),
+        }
+    }
+
+    /// The output transform of a batch's forecasts, with any settings.
+    pub fn transform(&self, batch: &Batch, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {
+        let Task { state, horizon, .. } = self.task();
+        let mut known = forecast.clone();
+        if let Some(mask) = &batch.history.mask {
+            // No loss holds a missing cell's forecast in check, and a filter would spread it to its neighbours.
+            known = (known * Tensor::cat(&vec![mask.narrow(D::Minus1, 0, state.len())?; *horizon], D::Minus1)?)?;
+        }
+        increment::bound(state, &self.shaped(&batch.geometry)?.transform.apply(&known, settings)?)
+    }
+
+    fn shaped(&self, geometry: &Geometry) -> Result<Arc<Shaped>> {
+        let (task, shape) = (self.task(), geometry.shape());
+        let mut by_shape = self.by_shape.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(shaped) = by_shape.get(&shape) {
+            return Ok(shaped.clone());
+        }
+        let trained = task.training_geometry().shape();
+        let (mut backbone, mut tiling) = (self.trained.clone(), None);
+        if shape != trained && backbone.has_fixed_shape() {
+            if task.tile.is_some() && shape.iter().zip(&trained).all(|(grid, tile)| grid >= tile) {
+                tiling = Some(Tiling::new(&shape, &trained, &self.scope)?);
+            } else {
+                let refusal = || format!("a model trained on a grid of {trained:?} cannot take one of {shape:?}");
+                backbone = build(self.card, geometry, &self.scope).with_context(refusal)?;
+            }
+        }
+        let features = Features::new(task, &shape, &self.scope)?;
+        let transform = Transform::new(&shape, task.state.len(), &self.scope)?;
+        Ok(by_shape.entry(shape).or_insert(Arc::new(Shaped { features, backbone, tiling, transform })).clone())
+    }
+}
+
+fn build(card: &Card, geometry: &Geometry, scope: &Scope) -> Result<Arc<dyn Backbone>> {
+    Ok(card.architecture.build(&Features::layout(&card.task, geometry)?, &scope.at("backbone"))?.into())
+}

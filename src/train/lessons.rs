@@ -1,0 +1,134 @@
+//! Windows as tensors with their truth, drawn in an order that follows from the seed and the step.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use candle_core::Tensor;
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+
+use crate::fields::{Batch, Masked, Windows};
+use crate::models::Network;
+use crate::tables::WindowRow;
+use crate::tensor::{Parameters, pointwise, random};
+use crate::train::step::{self, Gradient, Share};
+
+/// Windows of one shape, and what should be forecast for them.
+pub struct Lesson {
+    pub batch: Batch,
+    pub truth: Masked,
+}
+
+impl Lesson {
+    pub fn load(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<Self> {
+        let (task, device) = (network.task(), network.device());
+        let (mut samples, mut truths) = (Vec::new(), Vec::new());
+        for row in rows {
+            let (sample, mut truth) = (windows.sample(row)?, windows.truth(row)?);
+            sample.hide_unknown(&mut truth, task.state.len());
+            samples.push(sample);
+            truths.push(truth);
+        }
+        let truth = Masked::new(truths.iter().map(Vec::as_slice), &rows[0].shape, &task.state, device)?;
+        Ok(Self { batch: Batch::new(&samples, task, device)?, truth })
+    }
+
+    /// Summed over the cells that are present.
+    pub fn squared_error(&self, forecast: &Tensor) -> Result<Tensor> {
+        pointwise::squared_error(forecast, &self.truth.values, self.truth.mask.as_ref())
+    }
+}
+
+/// One micro-batch's forecasts.
+pub struct Attempt<'a> {
+    pub lesson: &'a Lesson,
+    pub forecast: Tensor,
+    /// Its share of the whole batch's mean squared error.
+    pub mse: Tensor,
+    /// Windows in the whole batch.
+    pub batch: usize,
+}
+
+/// Training batches. Every window is drawn once in each epoch.
+pub struct Curriculum<'a> {
+    windows: &'a Windows,
+    by_shape: Vec<Vec<&'a WindowRow>>,
+    batch: usize,
+    seed: u64,
+    /// The latest epoch's number and batches.
+    epoch: Option<(usize, Vec<Vec<&'a WindowRow>>)>,
+}
+
+impl<'a> Curriculum<'a> {
+    pub fn new(windows: &'a Windows, split: &str, batch: usize, seed: u64) -> Result<Self> {
+        let mut by_shape: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        windows.of_split(split, None)?.into_iter().for_each(|row| by_shape.entry(&row.shape).or_default().push(row));
+        Ok(Self { windows, by_shape: by_shape.into_values().collect(), batch, seed, epoch: None })
+    }
+
+    /// The gradient of a loss on the forecasts of a step's batch.
+    pub fn gradient(
+        &mut self,
+        step: usize,
+        (parameters, network): (&Parameters, &Network),
+        share: impl Fn(Attempt) -> Result<Share> + Sync,
+    ) -> Result<Gradient> {
+        let (windows, rows) = (self.windows, self.rows(step));
+        let cells = rows[0].shape.iter().product();
+        let load = |range: std::ops::Range<usize>| Ok((range.start, Lesson::load(windows, &rows[range], network)?));
+        let lessons: BTreeMap<_, _> =
+            step::micro_batches(parameters, rows.len(), cells).into_par_iter().map(load).collect::<Result<_>>()?;
+        let present = lessons.values().map(|lesson| lesson.truth.count()).sum::<Result<f64>>()?.max(1.0);
+        let mut seeds = random::stream(self.seed, &[random::key("dropout"), step as u64]);
+        let dropout: Vec<u64> = rows.iter().map(|_| seeds.random()).collect();
+        step::gradient(parameters, rows.len(), cells, |range| {
+            let lesson = &lessons[&range.start];
+            let forecast = network.predict(&lesson.batch, Some(&dropout[range]))?;
+            share(Attempt { lesson, mse: (lesson.squared_error(&forecast)? / present)?, forecast, batch: rows.len() })
+        })
+    }
+
+    fn rows(&mut self, step: usize) -> Vec<&'a WindowRow> {
+        let per_epoch: usize = self.by_shape.iter().map(|rows| rows.len().div_ceil(self.batch)).sum();
+        let current = self.epoch.take().filter(|(number, _)| *number == step / per_epoch);
+        let (_, batches) =
+            self.epoch.insert(current.unwrap_or_else(|| (step / per_epoch, self.shuffled(step / per_epoch))));
+        batches[step % per_epoch].clone()
+    }
+
+    fn shuffled(&self, epoch: usize) -> Vec<Vec<&'a WindowRow>> {
+        let mut random = random::stream(self.seed, &[random::key("order"), epoch as u64]);
+        let mut batches = Vec::new();
+        for mut rows in self.by_shape.iter().cloned() {
+            rows.shuffle(&mut random);
+            // The last batch is filled up from the first, as a short one would weigh its windows more.
+            let batch =
+                |start| (0..self.batch.min(rows.len())).map(|index| rows[(start + index) % rows.len()]).collect();
+            batches.extend((0..rows.len()).step_by(self.batch).map(batch));
+        }
+        batches.shuffle(&mut random);
+        batches
+    }
+}
+
+/// Over held-out windows: the mean squared error in normalised units, and the mean of a further score of each forecast.
+pub fn examine(
+    windows: &Windows,
+    rows: &[&WindowRow],
+    network: &Network,
+    score: impl Fn(&Lesson, &Tensor) -> Result<f64> + Sync,
+) -> Result<(f64, f64)> {
+    let of_window = |&row: &&WindowRow| {
+        let lesson = Lesson::load(windows, &[row], network)?;
+        let forecast = network.predict(&lesson.batch, None)?;
+        Ok([number(&lesson.squared_error(&forecast)?)?, lesson.truth.count()?, score(&lesson, &forecast)?])
+    };
+    let each = rows.par_iter().map(of_window).collect::<Result<Vec<_>>>()?;
+    let [error, present, score] = [0, 1, 2].map(|index| each.iter().map(|sums| sums[index]).sum::<f64>());
+    Ok((error / present.max(1.0), score / rows.len() as f64))
+}
+
+pub fn number(scalar: &Tensor) -> Result<f64> {
+    Ok(scalar.to_scalar::<f32>()?.into())
+}

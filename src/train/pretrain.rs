@@ -1,0 +1,46 @@
+//! Training on the mean squared error alone.
+
+use anyhow::Result;
+
+use crate::fields::{TRAIN, VALIDATION, Windows};
+use crate::models::{Model, Network};
+use crate::tables::WindowRow;
+use crate::train::fit::Objective;
+use crate::train::lessons::{Attempt, Curriculum, examine, number};
+use crate::train::step::{Gradient, Share};
+
+/// The same windows are used each time, so this many tell checkpoints apart.
+const VALIDATION_WINDOWS: usize = 64;
+
+pub struct Pretraining<'a> {
+    model: &'a Model,
+    trainee: Network<'a>,
+    forecaster: Network<'a>,
+    windows: &'a Windows,
+    curriculum: Curriculum<'a>,
+    validation: Vec<&'a WindowRow>,
+}
+
+impl<'a> Pretraining<'a> {
+    pub fn new(model: &'a Model, windows: &'a Windows, batch: usize, seed: u64) -> Result<Self> {
+        Ok(Self {
+            model,
+            trainee: model.trainee()?,
+            forecaster: model.forecaster()?,
+            windows,
+            curriculum: Curriculum::new(windows, TRAIN, batch, model.training_seed(seed))?,
+            validation: windows.of_split(VALIDATION, Some(VALIDATION_WINDOWS))?,
+        })
+    }
+}
+
+impl Objective for Pretraining<'_> {
+    fn gradient(&mut self, step: usize) -> Result<Gradient> {
+        let share = |Attempt { mse, .. }: Attempt| Ok(Share { logged: vec![number(&mse)?], loss: mse });
+        self.curriculum.gradient(step, (&self.model.parameters, &self.trainee), share)
+    }
+
+    fn validate(&self) -> Result<Option<f64>> {
+        Ok(Some(examine(self.windows, &self.validation, &self.forecaster, |_, _| Ok(0.0))?.0))
+    }
+}
