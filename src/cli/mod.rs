@@ -1,9 +1,11 @@
 //! Arguments, progress and printing.
 
+mod frame;
 mod history;
 mod options;
 mod plan;
 mod progress;
+mod query;
 mod run;
 mod show;
 mod text;
@@ -33,6 +35,8 @@ enum Command {
     Plan(plan::Plan),
     /// Show a result: its tables, parameters, inputs, log and duration
     Show(show::Show),
+    /// Run SQL over a run's tables
+    Query(query::Query),
     /// List a pipeline's past runs
     Runs(history::Runs),
     /// Show what differs between two runs, in causes and in results
@@ -75,6 +79,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(run) => return run.execute(),
         Command::Plan(plan) => return plan.execute(out),
         Command::Show(show) => show.execute(out)?,
+        Command::Query(query) => query.execute(out)?,
         Command::Runs(runs) => runs.execute(out)?,
         Command::Diff(diff) => diff.execute(out)?,
         Command::Cancel(cancel) => cancel.execute(out)?,

@@ -40,6 +40,7 @@ impl Show {
             }
             let folder = store.run_folder(&crate::engine::stem(&self.file)).join(name);
             writeln!(out, "{name}: {}, at {}", stored.manifest.recipe.kind, folder.display())?;
+            super::frame::preview(out, &stored.out())?;
             provenance(out, &stored)?;
         }
         Ok(())

@@ -1,9 +1,20 @@
 //! One file per stage kind: its parameters, and glue to the layers below.
 
+mod checks;
 pub mod command;
+pub mod dpo;
+pub mod evaluate;
+pub mod fit;
 pub mod ingest;
+mod named;
+mod needs;
+pub mod pretrain;
+pub mod rank;
 pub mod report;
+pub mod sample;
 pub mod simulate;
+pub mod split;
+mod training;
 
 use crate::engine::Entry;
 
@@ -12,6 +23,13 @@ use crate::engine::Entry;
 pub const KINDS: &[Entry] = &[
     Entry::of::<simulate::Simulate>(),
     Entry::of::<ingest::Ingest>(),
+    Entry::of::<split::Split>(),
+    Entry::of::<pretrain::Pretrain>(),
+    Entry::of::<sample::Sample>(),
+    Entry::of::<rank::Rank>(),
+    Entry::of::<fit::Fit>(),
+    Entry::of::<dpo::Dpo>(),
+    Entry::of::<evaluate::Evaluate>(),
     Entry::of::<report::Report>(),
     Entry::of::<command::Command>(),
 ];

@@ -1,0 +1,25 @@
+//! Opens what the stages that learn and forecast take from their job.
+
+use anyhow::{Context, Result, ensure};
+use candle_core::Device;
+
+use crate::engine::{Input, Job};
+use crate::fields::Windows;
+use crate::models::Model;
+
+pub fn windows(job: &Job) -> Result<Windows> {
+    let input = job.input("windows")?;
+    Windows::open(input.path(), input.referred().iter().map(|fields| (fields.stage(), fields.path())))
+}
+
+pub fn device(job: &Job) -> Result<Device> {
+    ensure!(job.device() == "cpu", "this build has no device `{}`", job.device());
+    Ok(Device::Cpu)
+}
+
+/// A model that can forecast `windows`.
+pub fn model(job: &Job, input: &Input, windows: &Windows) -> Result<Model> {
+    let model = Model::load(input.path(), &device(job)?)?;
+    model.card.task.accepts(&windows.task).with_context(|| format!("`{}` does not suit the windows", input.name()))?;
+    Ok(model)
+}

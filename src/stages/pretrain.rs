@@ -1,0 +1,82 @@
+//! The `pretrain` stage: a model trained on the mean squared error alone.
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::checks::at;
+use super::named::Named;
+use super::needs;
+use super::training::{BATCH, TUNING_RATE, TUNING_STEPS, check_batch, check_positive, check_steps};
+use crate::engine::{Invalid, Job, Kind, Need};
+use crate::models::{Architecture, Method, Model, Training};
+use crate::tables;
+use crate::train::fit::{Schedule, fit};
+use crate::train::pretrain::Pretraining;
+
+/// Trains a new model, or goes on from the one among its needs. It keeps the weights that did best on validation.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Pretrain {
+    /// The backbone of a new model; `fno` by default.
+    model: Option<Named<Architecture>>,
+    /// By default 2000; going on from a model, 300, as tuning takes.
+    steps: Option<usize>,
+    /// Windows in each step.
+    batch: usize,
+    /// The peak of the schedule. By default 0.005; going on from a model, 0.001.
+    learning_rate: Option<f64>,
+}
+
+impl Default for Pretrain {
+    fn default() -> Self {
+        Self { model: None, steps: None, batch: BATCH, learning_rate: None }
+    }
+}
+
+impl Kind for Pretrain {
+    const NAME: &'static str = "pretrain";
+    const PRODUCES: &'static str = "model";
+    const NEEDS: &'static [Need] = &[Need::one("windows"), Need::optional("model")];
+    const SEEDED: bool = true;
+    const ON_DEVICE: bool = true;
+
+    fn check(&self, _: &[&str]) -> Result<(), Invalid> {
+        self.model.iter().try_for_each(|model| at("model", model.0.check()))?;
+        self.steps.into_iter().try_for_each(check_steps)?;
+        self.learning_rate.into_iter().try_for_each(|rate| check_positive("learning_rate", rate))?;
+        check_batch(self.batch)
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let windows = needs::windows(job)?;
+        let architecture = self.model.as_ref().map(|model| model.0.clone());
+        let (model, steps, learning_rate) = match job.inputs("model").first() {
+            Some(parent) => {
+                let model = needs::model(job, parent, &windows)?;
+                let same = architecture.is_none_or(|given| given == model.card.architecture);
+                ensure!(
+                    same,
+                    "`model` differs from the backbone of `{}`, which this goes on from: leave it out",
+                    parent.name()
+                );
+                (model.renormalised(&windows.task), TUNING_STEPS, TUNING_RATE)
+            }
+            None => (
+                Model::new(architecture.unwrap_or_default(), windows.task.clone(), job.seed(), &needs::device(job)?)?,
+                2000,
+                5e-3,
+            ),
+        };
+        let schedule =
+            Schedule { steps: self.steps.unwrap_or(steps), learning_rate: self.learning_rate.unwrap_or(learning_rate) };
+        let history =
+            fit(&model.parameters, &mut Pretraining::new(&model, &windows, self.batch, job.seed())?, schedule, job)?;
+        tables::write(job.out(), history)?;
+        let from = model.digest.clone();
+        model.save(
+            Training { method: Method::Pretrain, steps: schedule.steps, batch: self.batch, from, tuned_for: None },
+            job.out(),
+        )
+    }
+}

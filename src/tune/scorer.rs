@@ -1,0 +1,203 @@
+//! The scorer S(p, y) = −Σ wᵢ·dᵢ(p, y), with w ≥ 0. It can only prefer what is nearer the truth, so tuning cannot game
+//! it, and its weights say what the judge cares about.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::fields::{Masked, Windows, spread};
+use crate::metrics::Metric;
+use crate::tables::{HistoryRow, PreferenceRow, WeightRow, WindowRow};
+use crate::tensor::{Init, Parameters};
+use crate::train::fit::{Objective, Schedule, Supervisor, fit};
+use crate::train::step::{self, Gradient};
+use crate::tune::candidates::Candidates;
+use crate::tune::distances::{Distances, QUANTILES};
+
+const SCORER_FILE: &str = "scorer.json";
+const WEIGHTS: &str = "weights";
+/// Windows, and cells of each, that the thresholds of events are taken from.
+const SAMPLED: (usize, usize) = (64, 1 << 14);
+
+#[derive(Serialize, Deserialize)]
+pub struct Scorer {
+    /// The metric that ranked its preferences.
+    pub metric: Metric,
+    distances: Distances,
+    /// For each family.
+    weights: Vec<Vec<f64>>,
+}
+
+pub struct Fitted {
+    pub scorer: Scorer,
+    pub weights: Vec<WeightRow>,
+    pub history: Vec<HistoryRow>,
+    /// The share of the preferences that it orders as the judge did.
+    pub agreement: f64,
+}
+
+/// The preferences to fit, and all that they refer to.
+pub struct Evidence<'a> {
+    pub windows: &'a Windows,
+    pub candidates: &'a Candidates,
+    pub preferences: &'a [PreferenceRow],
+    pub metric: Metric,
+}
+
+impl Scorer {
+    pub fn fit(evidence: Evidence, schedule: Schedule, device: &Device, supervisor: &dyn Supervisor) -> Result<Fitted> {
+        let (task, rows) =
+            (&evidence.windows.task, evidence.windows.find(evidence.preferences.iter().map(|row| row.window))?);
+        let axes = task.geometry.axes()?.iter().map(|axis| axis.name.clone()).collect();
+        let distances = Distances::new(task.state.clone(), axes, thresholds(evidence.windows, &rows)?);
+        let gap = |(preference, row): (&PreferenceRow, &&WindowRow)| evidence.gaps(&distances, preference, row, device);
+        let gaps = Tensor::stack(&evidence.preferences.par_iter().zip(&rows).map(gap).collect::<Result<Vec<_>>>()?, 0)?;
+        // A distance that never differs within a pair is rounding, which must not be scaled up into evidence.
+        let sizes = gaps.sqr()?.mean(0)?.sqrt()?.maximum(1e-4)?;
+
+        let parameters = Parameters::new(0, device);
+        let weights = parameters.tracked().get(WEIGHTS, sizes.dims(), Init::Constant(0.0))?;
+        let mut objective = BradleyTerry { parameters: &parameters, weights, gaps: gaps.broadcast_div(&sizes)? };
+        let history = fit(&parameters, &mut objective, schedule, supervisor)?;
+        let margins = objective.margins()?.to_vec1::<f32>()?;
+
+        let (scaled, sizes) = (objective.weights.to_vec1::<f32>()?, sizes.to_vec1::<f32>()?);
+        let total = scaled.iter().sum::<f32>().max(f32::MIN_POSITIVE);
+        let mut families: Vec<_> = Distances::families().map(|family| distances.describe(family)).collect();
+        for (row, (weight, size)) in families.iter_mut().flatten().zip(scaled.iter().zip(sizes)) {
+            (row.weight, row.share) = ((weight / size).into(), (weight / total).into());
+        }
+        let weights = families.iter().map(|rows| rows.iter().map(|row| row.weight).collect()).collect();
+        Ok(Fitted {
+            scorer: Self { metric: evidence.metric, distances, weights },
+            weights: families.concat(),
+            history,
+            agreement: margins.iter().filter(|&&margin| margin > 0.0).count() as f64 / margins.len() as f64,
+        })
+    }
+
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        std::fs::write(folder.join(SCORER_FILE), serde_json::to_vec_pretty(self)?).context("cannot write scorer.json")
+    }
+
+    /// Refuses a scorer that was fitted in other units than those of `windows`.
+    pub fn load(folder: &Path, windows: &Windows) -> Result<Self> {
+        let scorer: Self = serde_json::from_slice(&std::fs::read(folder.join(SCORER_FILE))?)?;
+        ensure!(
+            scorer.distances.channels == windows.task.state,
+            "the scorer was fitted on other windows than those in `needs`"
+        );
+        Ok(scorer)
+    }
+
+    /// The sum of the scores of a batch's normalised forecasts.
+    pub fn total(&self, forecast: &Tensor, truth: &Masked) -> Result<Tensor> {
+        let forecast = truth.hide(forecast)?;
+        let mut total = Tensor::zeros((), forecast.dtype(), forecast.device())?;
+        let families = Distances::families().zip(&self.weights);
+        for (family, weights) in families.filter(|(_, weights)| weights.iter().any(|&weight| weight > 0.0)) {
+            let weights = Tensor::new(weights.as_slice(), forecast.device())?.to_dtype(forecast.dtype())?;
+            total = (total - self.distances.measure(family, &forecast, truth)?.broadcast_mul(&weights)?.sum_all()?)?;
+        }
+        Ok(total)
+    }
+}
+
+impl Evidence<'_> {
+    /// How much further from the truth the loser is than the winner, by each distance.
+    fn gaps(
+        &self,
+        distances: &Distances,
+        preference: &PreferenceRow,
+        row: &WindowRow,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let mut truth = self.windows.truth(row)?;
+        let pair =
+            [preference.winner, preference.loser].map(|one| self.candidates.forecast(one, row.window, truth.len()));
+        let pair = pair.into_iter().collect::<Result<Vec<_>>>()?;
+        truth
+            .iter_mut()
+            .zip(pair[0])
+            .filter(|(_, forecast)| forecast.is_nan())
+            .for_each(|(value, _)| *value = f32::NAN);
+        let truth = Masked::new([truth.as_slice(); 2], &row.shape, &distances.channels, device)?;
+        let pair = truth.hide(&Masked::new(pair, &row.shape, &distances.channels, device)?.values)?;
+        let measured = Distances::families().map(|family| distances.measure(family, &pair, &truth));
+        let measured = Tensor::cat(&measured.collect::<Result<Vec<_>>>()?, 1)?;
+        Ok((measured.get(1)? - measured.get(0)?)?)
+    }
+}
+
+fn thresholds(windows: &Windows, rows: &[&WindowRow]) -> Result<[f64; 4]> {
+    let mut sizes = Vec::new();
+    for index in spread(rows.len(), SAMPLED.0) {
+        let truth = windows.truth(rows[index])?;
+        let normalised =
+            truth.iter().zip(windows.task.state.iter().cycle()).map(|(&value, channel)| channel.normalise(value).abs());
+        // Rain is mostly dry, and its quantiles would otherwise all be zero.
+        let wet: Vec<f32> = normalised.filter(|&size| size > 0.0).collect();
+        sizes.extend(wet.iter().step_by(wet.len() / SAMPLED.1 | 1));
+    }
+    sizes.sort_by(f32::total_cmp);
+    Ok(QUANTILES
+        .map(|share| sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(1e-3))))
+}
+
+/// −log σ(S(winner) − S(loser)), averaged over n preferences, with an L1 penalty of 2/n.
+struct BradleyTerry<'a> {
+    parameters: &'a Parameters,
+    weights: Tensor,
+    /// `[preferences, distances]`, each distance scaled to unit root mean square.
+    gaps: Tensor,
+}
+
+impl BradleyTerry<'_> {
+    fn margins(&self) -> Result<Tensor> {
+        Ok(self.gaps.broadcast_mul(&self.weights)?.sum(1)?)
+    }
+}
+
+impl Objective for BradleyTerry<'_> {
+    fn gradient(&mut self, _: usize) -> Result<Gradient> {
+        step::gradient(self.parameters, 1, 1, |_| {
+            let margins = self.margins()?;
+            // log(1 + e⁻ᵐ) in a form that cannot overflow and is smooth at m = 0, where training starts.
+            let larger = margins.detach().neg()?.relu()?;
+            let losses = ((larger.neg()?.exp()? + (margins.neg()? - &larger)?.exp()?)?.log()? + larger)?;
+            Ok(((losses.sum_all()? + (self.weights.sum_all()? * 2.0)?)? / margins.elem_count() as f64)?.into())
+        })
+    }
+
+    fn constrain(&self) -> Result<()> {
+        Ok(self.parameters.variables()[WEIGHTS].set(&self.weights.detach().relu()?)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::check::noise;
+    use crate::train::fit::testing::Watcher;
+
+    #[test]
+    fn the_fit_finds_the_judges_weights_and_makes_none_negative() -> Result<()> {
+        // The judge weighs the first distance twice the second, ignores the third, and likes the fourth.
+        let raw = noise(0, &[600, 4]);
+        let verdicts =
+            raw.broadcast_mul(&Tensor::new(&[2.0_f32, 1.0, 0.0, -0.5], &Device::Cpu)?)?.sum_keepdim(1)?.sign()?;
+        let parameters = Parameters::new(0, &Device::Cpu);
+        let weights = parameters.tracked().get(WEIGHTS, &[4], Init::Constant(0.0))?;
+        let mut objective = BradleyTerry { parameters: &parameters, weights, gaps: raw.broadcast_mul(&verdicts)? };
+        fit(&parameters, &mut objective, Schedule { steps: 500, learning_rate: 0.1 }, &Watcher::new(None))?;
+        let weights = objective.weights.to_vec1::<f32>()?;
+        assert!(
+            (weights[0] / weights[1] - 2.0).abs() < 0.3 && weights[2] < 0.1 * weights[0] && weights[3] == 0.0,
+            "{weights:?}"
+        );
+        Ok(())
+    }
+}
