@@ -89,7 +89,7 @@ pub fn leads(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
             span.note { @if let Some(hint) = figures::hint(metric, better) { " · " (hint) } @if log { " · log scale" } }
         };
         let y = ("", if log { Scale::Log } else { Scale::Linear });
-        let rule = figures::is_bias(metric).then_some(1.0);
+        let rule = figures::is_bias(metric, better).then_some(1.0);
         figures.extend(Chart { x: ("frames ahead", Scale::Whole), y, rule, series }.figure(caption)?);
     }
     Ok((!figures.is_empty()).then(|| {

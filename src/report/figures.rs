@@ -57,10 +57,7 @@ impl<'a> Figures<'a> {
 
     /// The bias and false alarms that belong beside a score of events; none for any other metric.
     pub fn companions(&self, metric: &str) -> Vec<&'a str> {
-        let group = event_group(metric, &self.metrics);
-        let beside =
-            |other: &&str| *other != metric && is_companion(other) && event_group(other, &self.metrics) == group;
-        self.metrics.iter().copied().filter(beside).collect()
+        self.metrics.iter().copied().filter(|other| accompanied(other).as_deref() == Some(metric)).collect()
     }
 
     fn better(&self, metric: &'a str) -> Option<&'a str> {
@@ -83,16 +80,31 @@ impl<'a> Figures<'a> {
         };
         let entry_name = |entry: &Entry| match *entry {
             Entry::Model(model) => cast.name(model),
-            Entry::Difference(model, control) => html! { (model) small { "minus " (control) } },
+            Entry::Difference(model, control) => html! { "difference" small { (model) " − " (control) } },
         };
         if entries.len() <= MOST_COLUMNS {
             let row = |metric| led(metric_name(metric), entries.iter().map(|&entry| self.cell(metric, entry)));
             markup::table(&led(html! { "metric" }, entries.iter().map(entry_name)), 1, metrics.iter().map(row))
         } else {
-            let row = |entry| led(entry_name(entry), metrics.iter().map(|metric| self.cell(metric, *entry)));
-            markup::table(&led(html! { "model" }, metrics.iter().map(metric_name)), 1, entries.iter().map(row))
+            let table = |metrics: Vec<&'a str>| {
+                let row = |entry| led(entry_name(entry), metrics.iter().map(|metric| self.cell(metric, *entry)));
+                markup::table(&led(html! { "model" }, metrics.iter().map(metric_name)), 1, entries.iter().map(row))
+            };
+            html! { @for metrics in page_wide(metrics) { (table(metrics)) } }
         }
     }
+}
+
+/// Metrics in groups that fit across the page, never parting a CSI from its bias and false alarms.
+fn page_wide<'m>(metrics: &[&'m str]) -> Vec<Vec<&'m str>> {
+    let mut groups: Vec<Vec<&str>> = Vec::new();
+    for together in metrics.chunk_by(|_, next| accompanied(next).is_some()) {
+        match groups.last_mut().filter(|group| group.len() + together.len() < MOST_COLUMNS) {
+            Some(group) => group.extend(together),
+            None => groups.push(together.to_vec()),
+        }
+    }
+    groups
 }
 
 fn led(first: Markup, rest: impl Iterator<Item = Markup>) -> Vec<Markup> {
@@ -123,34 +135,26 @@ fn difference_cell(row: &ComparisonRow, better: Option<&str>) -> Markup {
     }
 }
 
-/// `csi@0.2` is `csi` at the threshold `0.2`.
-fn parts(metric: &str) -> (&str, &str) {
-    metric.split_once('@').unwrap_or((metric, ""))
+/// The CSI that a bias or a false alarm ratio belongs to: `csi@0.2` for `far@0.2`, `heavy` for `heavy_bias`.
+fn accompanied(metric: &str) -> Option<String> {
+    let (name, threshold) = metric.split_at(metric.rfind('@').unwrap_or(metric.len()));
+    let (label, figure) = name.rsplit_once('_').unwrap_or(("csi", name));
+    ["bias", "far"].contains(&figure).then(|| format!("{label}{threshold}"))
 }
 
-pub fn is_bias(metric: &str) -> bool {
-    parts(metric).0 == "bias"
+/// A bias is the one companion that is neither better when lower nor when higher.
+pub fn is_bias(metric: &str, better: Option<&str>) -> bool {
+    better.is_none() && accompanied(metric).is_some()
 }
 
-fn is_companion(metric: &str) -> bool {
-    is_bias(metric) || parts(metric).0 == "far"
-}
-
-/// For a metric of events, its threshold; empty for the mean over thresholds.
-fn event_group<'m>(metric: &'m str, all: &[&str]) -> Option<&'m str> {
-    let (name, threshold) = parts(metric);
-    let thresholded = all.iter().any(|other| parts(other).0 == name && other.contains('@'));
-    (thresholded || name == "csi" || is_companion(metric)).then_some(threshold)
-}
-
-/// In the table's own order, but with each CSI directly before the bias and false alarms of its threshold.
+/// In the table's own order, but with each CSI directly before its bias and false alarms.
 pub fn ordered<'m>(metrics: impl IntoIterator<Item = &'m str>) -> Vec<&'m str> {
     let given = distinct(metrics);
+    let place = |metric: &str| given.iter().position(|other| *other == metric);
     let mut metrics = given.clone();
-    metrics.sort_by_cached_key(|&metric| {
-        let group = event_group(metric, &given);
-        let leads = |other: &&str| *other == metric || (group.is_some() && event_group(other, &given) == group);
-        (given.iter().position(leads), is_companion(metric))
+    metrics.sort_by_cached_key(|metric| match accompanied(metric).and_then(|csi| place(&csi)) {
+        None => (place(metric), false),
+        csi => (csi, true),
     });
     metrics
 }
@@ -158,8 +162,8 @@ pub fn ordered<'m>(metrics: impl IntoIterator<Item = &'m str>) -> Vec<&'m str> {
 /// How to read a metric.
 pub fn hint(metric: &str, better: Option<&str>) -> Option<String> {
     match better {
-        _ if is_bias(metric) => Some("1 is unbiased".into()),
-        _ if is_companion(metric) => Some("false alarm ratio".into()),
+        _ if is_bias(metric, better) => Some("1 is unbiased".into()),
+        Some("lower") if accompanied(metric).is_some() => Some("false alarms; lower is better".into()),
         better => better.map(|better| format!("{better} is better")),
     }
 }
@@ -183,7 +187,9 @@ pub fn section(evaluation: &Evaluation, cast: &Cast) -> Option<Markup> {
                     @if ["train", "validation"].contains(&split) { " · these shaped the models, so they can flatter them" }
                 }
             }
-            (figures.table(&figures.metrics, &entries, cast))
+            @let table = figures.table(&figures.metrics, &entries, cast);
+            @if entries.len() > MOST_COLUMNS && split != splits[0] { details { summary { "The table" } (table) } }
+            @else { (table) }
         })
     };
     let tables = markup::joined(splits.iter().map(|split| table(split)))?;

@@ -54,7 +54,7 @@ fn weights(scorer: &Scorer, loss: Option<Markup>) -> Markup {
         ]
     };
     html! {
-        h3 { "What " (scorer.name) " cares about" }
+        h3 { "What the scorer cares about" @if scorer.name != "scorer" { span.note { " · " (scorer.name) } } }
         @if used.is_empty() {
             p.caution { b { "The scorer gives weight to nothing. " } "None of its distances explains the preferences." }
         } @else {

@@ -33,6 +33,7 @@ dd { margin: 0; font-size: 1.75rem; font-weight: 600; line-height: 1.2; }
 .caution { max-width: none; padding: .55rem 1rem; border-radius: 6px; background: #fdf6e3; font-size: .925rem; }
 
 .scroll { overflow-x: auto; }
+.scroll + .scroll, .scroll + p { margin-top: 1.25rem; }
 .narrow { max-width: 42rem; }
 table { width: 100%; border-collapse: collapse; font-size: .875rem; line-height: 1.35; font-variant-numeric: tabular-nums; }
 th, td { padding: .4rem .6rem; border-bottom: 1px solid var(--line); text-align: right; vertical-align: top; }

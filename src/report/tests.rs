@@ -25,8 +25,8 @@ const METRICS: [(&str, Option<&str>, f64, f64); 7] = [
     ("csi@0.2", Some("higher"), 0.3, 0.301),
     ("bias", None, 0.8, 1.1),
     ("bias@0.2", None, 0.7, 1.2),
-    ("far", None, 0.2, 0.3),
-    ("far@0.2", None, 0.25, 0.35),
+    ("far", Some("lower"), 0.2, 0.3),
+    ("far@0.2", Some("lower"), 0.25, 0.35),
 ];
 
 impl Run {
@@ -211,7 +211,7 @@ fn the_page_opens_with_the_test_verdict_its_interval_and_its_cost() {
     assert!(opening.starts_with("Better than its control · test split tuned@seed=0 beat control@seed=0 on test."));
     let gain_and_loss = ["better +0.100 +0.0960 to +0.104", "worse +0.0100 +0.00600 to +0.0140", "+25.0%", "+5.0%"];
     assert_holds(&opening, &gain_and_loss);
-    assert_holds(&opening, &["bias 1 is unbiased 0.8000", "false alarm", "3 independent blocks", "simulated"]);
+    assert_holds(&opening, &["bias 1 is unbiased 0.8000", "0.330 worse +0.100", "3 independent blocks", "simulated"]);
 
     let page = rendered(&contents);
     assert_eq!(page, rendered(&Run::new().contents()));
@@ -224,6 +224,8 @@ fn the_page_opens_with_the_test_verdict_its_interval_and_its_cost() {
 fn each_csi_stands_beside_its_bias_and_false_alarms_and_an_unclear_difference_gets_no_word() {
     let order = figures::ordered(METRICS.map(|metric| metric.0));
     assert_eq!(order, ["mse", "csi", "bias", "far", "csi@0.2", "bias@0.2", "far@0.2"]);
+    let labelled = figures::ordered(["heavy", "csi", "heavy_bias", "bias", "lone_far", "heavy_far"]);
+    assert_eq!(labelled, ["heavy", "heavy_bias", "heavy_far", "csi", "bias", "lone_far"]);
     let metrics = words(&rendered(&Run::new().contents()), "<h2>Metrics");
     assert_holds(&metrics, &["persistence", "0.3010 0.271 to 0.331 +0.00100 −0.00300 to +0.00500"]);
     assert!(metrics.find("test · 40 windows in 3 blocks").unwrap() < metrics.find("validation · 40").unwrap());

@@ -86,6 +86,7 @@ impl<'a> Case<'a> {
 fn card(case: &Case, cast: &Cast) -> Markup {
     let Case { verdict, figures, .. } = *case;
     let (class, word) = case.outcome();
+    let mse = figures.metrics.iter().copied().find(|&metric| metric == "mse");
     html! {
         div class={ "card " (class) } {
             p.outcome {
@@ -95,7 +96,7 @@ fn card(case: &Case, cast: &Cast) -> Markup {
             }
             p.statement { (verdict.statement) }
             @if let Some((metric, control)) = case.claim() {
-                @let metrics = distinct([vec![metric], figures.companions(metric), vec!["mse"]].concat());
+                @let metrics = distinct([vec![metric], figures.companions(metric)].concat().into_iter().chain(mse));
                 @let entries = [Entry::Model(control), Entry::Model(&verdict.model), Entry::Difference(&verdict.model, control)];
                 div.evidence {
                     dl {
@@ -134,7 +135,9 @@ fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
         let value = |model: &str| {
             html! {
                 (number::value(figures.value(metric, model)))
-                @for other in figures.companions(metric) { small { (other) " " (number::significant(figures.value(other, model), 3)) } }
+                small { @for other in figures.companions(metric) {
+                    " " (other) "\u{a0}" (number::significant(figures.value(other, model), 3))
+                } }
             }
         };
         Some(row![

@@ -7,4 +7,5 @@ mod engine_slurm;
 mod engine_sweeps;
 mod engine_trials;
 mod engine_upkeep;
+mod report;
 mod sandbox;
