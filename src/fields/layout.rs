@@ -51,6 +51,8 @@ pub(super) struct Description {
     pub format: u32,
     #[serde(flatten)]
     pub layout: Layout,
+    /// How the raw files were read.
+    pub settings: serde_json::Value,
     /// Each trajectory's name.
     pub trajectories: Vec<String>,
 }

@@ -23,6 +23,8 @@ pub(super) fn shard_path(folder: &Path, shard: usize) -> PathBuf {
 
 pub struct Fields {
     pub layout: Layout,
+    /// The parameters of the `ingest` that made them, less its paths.
+    pub settings: serde_json::Value,
     pub trajectory_names: Vec<String>,
     /// Each trajectory's frames, by step.
     pub frames: Vec<Vec<FrameRow>>,
@@ -35,7 +37,7 @@ impl Fields {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(Description::FILE);
         let text = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let Description { format, layout, trajectories } = serde_json::from_slice(&text)?;
+        let Description { format, layout, settings, trajectories } = serde_json::from_slice(&text)?;
         ensure!(format <= Description::FORMAT, "{} was written by a newer flowtune", path.display());
         let mut frames = vec![Vec::new(); trajectories.len()];
         for frame in tables::read::<FrameRow>(folder)? {
@@ -45,6 +47,7 @@ impl Fields {
         Ok(Self {
             constants: constants.transpose()?,
             layout,
+            settings,
             trajectory_names: trajectories,
             frames,
             folder: folder.to_owned(),

@@ -28,12 +28,18 @@ pub struct Trajectory {
 pub struct FieldsWriter {
     folder: PathBuf,
     layout: Layout,
+    settings: serde_json::Value,
 }
 
 impl FieldsWriter {
     pub fn create(folder: &Path, layout: Layout) -> Result<Self> {
         std::fs::create_dir_all(folder.join(FRAMES_FOLDER)).context("cannot create the folder for frames")?;
-        Ok(Self { folder: folder.to_owned(), layout })
+        Ok(Self { folder: folder.to_owned(), layout, settings: serde_json::json!({}) })
+    }
+
+    /// Records the settings with which the raw files were read.
+    pub fn read_with(self, settings: serde_json::Value) -> Self {
+        Self { settings, ..self }
     }
 
     /// Starts the shard for one source file. Shards may be written at the same time.
@@ -93,7 +99,8 @@ impl FieldsWriter {
         };
         tables::write(&self.folder, measured.into_iter().map(row))?;
 
-        let description = Description { format: Description::FORMAT, layout: self.layout, trajectories };
+        let description =
+            Description { format: Description::FORMAT, layout: self.layout, settings: self.settings, trajectories };
         Ok(std::fs::write(self.folder.join(Description::FILE), serde_json::to_vec_pretty(&description)?)?)
     }
 

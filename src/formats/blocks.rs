@@ -40,7 +40,7 @@ pub struct BlockReader<'a> {
 
 impl<'a> BlockReader<'a> {
     pub fn new(source: Source, request: &'a Request) -> Result<Self> {
-        let reader = Self { spans: request.cut.spans(&source)?, source, request };
+        let reader = Self { spans: request.spans(&source)?, source, request };
         let state = reader.source.fields.iter().any(|field| field.variable.role == Role::State);
         ensure!(state, "none of the variables is a field that varies in time, so there is nothing to forecast");
         let frame_bytes: f64 = reader.source.fields.iter().map(|field| reader.frame_bytes(field)).sum();
@@ -146,7 +146,7 @@ impl<'a> BlockReader<'a> {
     /// A field's encoding before it is coarsened, and after.
     fn encodings(&self, field: &Field) -> (Encoding, Encoding) {
         let fine = if field.array.number() == Number::Wide { Encoding::PLAIN } else { field.variable.encoding };
-        (fine, if self.is_coarsened(field) { self.request.cut.pooling.encoding(fine) } else { fine })
+        (fine, if self.is_coarsened(field) { self.request.coarsen_by.encoding(fine) } else { fine })
     }
 
     fn read_field(&self, field: &Field, block: &Block) -> Result<Buffer> {
@@ -174,7 +174,7 @@ impl<'a> BlockReader<'a> {
             return Ok(values);
         }
         let grid: Vec<_> = self.space(field).map(|(_, span)| span).collect();
-        Ok(self.request.cut.pooling.apply(&values, encoding, &grid, field.variable.channels()))
+        Ok(self.request.coarsen_by.apply(&values, encoding, &grid, field.variable.channels()))
     }
 }
 

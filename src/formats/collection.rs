@@ -85,7 +85,7 @@ impl<'a> Collection<'a> {
 
     /// Writes the fields into `folder`, a shard for each file.
     pub fn convert(&self, folder: &Path, progress: Progress) -> Result<()> {
-        let writer = FieldsWriter::create(folder, self.layout.clone())?;
+        let writer = FieldsWriter::create(folder, self.layout.clone())?.read_with(self.request.stored()?);
         // Threads share out the files or one file's blocks, never both, which bounds the blocks that are in memory.
         let by_file = self.members.len() >= 4 * rayon::current_num_threads();
         let convert = |(shard, member): (usize, &Member)| {

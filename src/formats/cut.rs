@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::list;
-use super::request::{OneOrEach, keys};
+use super::request::{Request, keys};
 use super::source::{Dim, Source};
 use crate::fields::{Axis, Boundary, Encoding, Geometry, Storage};
 
@@ -22,13 +22,6 @@ pub enum Pooling {
     Max,
 }
 
-#[derive(Default)]
-pub struct Cut {
-    pub crop: BTreeMap<Dim, [usize; 2]>,
-    pub coarsen: Option<OneOrEach<usize, Dim>>,
-    pub pooling: Pooling,
-}
-
 /// What is kept of one axis.
 #[derive(Clone)]
 pub(super) struct Span {
@@ -36,7 +29,7 @@ pub(super) struct Span {
     pub factor: usize,
 }
 
-impl Cut {
+impl Request {
     /// A span for each of the source's axes.
     pub(super) fn spans(&self, source: &Source) -> Result<BTreeMap<Dim, Span>> {
         for dim in self.crop.keys().chain(keys(&self.coarsen)) {

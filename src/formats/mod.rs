@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::hdf5::WellWriter;
 pub use collection::{Collection, NamedFile};
-pub use cut::{Cut, Pooling};
+pub use cut::Pooling;
 pub use request::{OneOrEach, Request};
 pub use source::{Dim, Source};
 
@@ -30,6 +30,13 @@ const FORMATS: &[(&str, Reader)] = &[
     ("The Well", self::hdf5::well::read),
     ("HDF5", self::hdf5::named::read),
 ];
+
+/// Reads files into a folder of fields, and returns what the user should know, such as gaps in time.
+pub fn ingest(files: Vec<NamedFile>, request: &Request, folder: &Path) -> Result<Vec<String>> {
+    let collection = Collection::survey(files, request)?;
+    collection.convert(folder, &|_| Ok(()))?;
+    Ok(collection.notes().to_vec())
+}
 
 /// Describes a file, whose format is recognised from its content.
 pub fn open(path: &Path, request: &Request) -> Result<Source> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::cut::Cut;
+use super::cut::Pooling;
 use super::list;
 use super::source::{Dim, Number, Source};
 use crate::fields::{Boundary, Bounds, Encoding, Role, Storage};
@@ -37,20 +37,11 @@ impl<'de, T: DeserializeOwned, K: DeserializeOwned + Ord> Deserialize<'de> for O
     }
 }
 
-impl<T, K: Ord + Clone> OneOrEach<T, K> {
+impl<T, K: Ord> OneOrEach<T, K> {
     pub fn get(&self, key: &K) -> Option<&T> {
         match self {
             Self::One(value) => Some(value),
             Self::Each(values) => values.get(key),
-        }
-    }
-
-    pub fn map<U>(&self, change: impl Fn(&T) -> U) -> OneOrEach<U, K> {
-        match self {
-            Self::One(value) => OneOrEach::One(change(value)),
-            Self::Each(values) => {
-                OneOrEach::Each(values.iter().map(|(key, value)| (key.clone(), change(value))).collect())
-            }
         }
     }
 }
@@ -71,22 +62,74 @@ fn values<T, K: Ord>(setting: &Option<OneOrEach<T, K>>) -> Vec<&T> {
     }
 }
 
-/// The parameters of `ingest`, which documents them.
-#[derive(Default)]
+/// Reads raw files into fields. The files are those at `path`, or those of one need.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(inline)]
 pub struct Request {
+    /// A file, folder or glob, relative to the pipeline file.
+    pub path: Option<String>,
+    /// A glob that chooses among a need's files. By default all are read.
+    pub select: Option<String>,
+    /// What to read, such as `image1/image_data`. Optional where the format names its fields.
     pub variables: Vec<String>,
+    /// The arrays' axes in stored order, where the file does not say. With no `time`, files follow each other in time.
     pub axes: Option<OneOrEach<Vec<Dim>>>,
+    /// A physical value is the stored one times `scale`, plus `offset`.
     pub scale: Option<OneOrEach<f64>>,
     pub offset: Option<OneOrEach<f64>>,
+    /// The stored value that marks a missing cell. NaN and infinities always do.
     pub missing: Option<OneOrEach<f64>>,
     pub units: Option<OneOrEach<String>>,
-    pub bounds: Option<OneOrEach<Bounds>>,
+    /// The physically possible values, such as `{ min = 0 }`. Forecasts stay within them.
+    pub bounds: Option<OneOrEach<Limits>>,
+    /// The axes along which the grid wraps around. By default the file says, or none does.
     pub periodic: Option<Vec<Dim>>,
+    /// The time between frames, in place of the file's own times. Dates in the files' names come before it.
     pub time_step: Option<f64>,
-    pub cut: Cut,
+    /// The indices to keep along each axis, as `[first, one past the last]`.
+    pub crop: BTreeMap<Dim, [usize; 2]>,
+    /// How many cells merge into one, after cropping: along every axis of the grid, or as `{ y = 2, x = 4 }`.
+    pub coarsen: Option<OneOrEach<usize, Dim>>,
+    /// How the cells that are not missing merge.
+    pub coarsen_by: Pooling,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `min`, `max` or both")]
+pub struct Limits {
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+impl Limits {
+    fn bounds(self) -> Bounds {
+        let finite = |limit: Option<f64>| limit.filter(|limit| !limit.is_infinite());
+        Bounds { min: finite(self.min), max: finite(self.max) }
+    }
 }
 
 impl Request {
+    /// The settings as they are kept with fields: what was set, less where the files were.
+    pub(super) fn stored(&self) -> Result<serde_json::Value> {
+        fn drop_nulls(value: &mut serde_json::Value) {
+            if let Some(table) = value.as_object_mut() {
+                table.retain(|_, entry| !entry.is_null());
+                table.values_mut().for_each(drop_nulls);
+            }
+        }
+        let mut stored = serde_json::to_value(Self { path: None, select: None, ..self.clone() })?;
+        drop_nulls(&mut stored);
+        Ok(stored)
+    }
+
+    /// From the settings kept with fields, those that read other files alike: all but the choice of runs and times.
+    pub fn like(stored: &serde_json::Value) -> Result<Self> {
+        let mut request = Self::deserialize(stored)?;
+        request.crop.retain(|dim, _| dim.is_spatial());
+        Ok(request)
+    }
+
     /// Finds what is wrong whatever the files hold, as a parameter's name and a message.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let require = |holds: bool, key, rule: &str| if holds { Ok(()) } else { Err((key, format!("`{key}` {rule}"))) };
@@ -100,15 +143,15 @@ impl Request {
         let usable = |scale: &&f64| scale.is_finite() && **scale != 0.0;
         require(values(&self.scale).iter().all(usable), "scale", "must be finite, and not 0")?;
         require(values(&self.offset).iter().all(|offset| offset.is_finite()), "offset", "must be finite")?;
-        let ordered = |bounds: &&Bounds| bounds.min.unwrap_or(f64::MIN) < bounds.max.unwrap_or(f64::MAX);
+        let ordered = |bounds: &&Limits| bounds.min.unwrap_or(f64::MIN) < bounds.max.unwrap_or(f64::MAX);
         require(values(&self.bounds).iter().all(ordered), "bounds", "needs `min` below `max`")?;
         require(self.periodic.iter().flatten().all(|dim| dim.is_grid()), "periodic", "takes only z, y and x")?;
         require(self.time_step.is_none_or(|step| step > 0.0 && step.is_finite()), "time_step", "must be above 0")?;
-        require(!self.cut.crop.contains_key(&Dim::Channel), "crop", "cannot cut the channels")?;
-        let rising = self.cut.crop.values().all(|[start, end]| start < end);
+        require(!self.crop.contains_key(&Dim::Channel), "crop", "cannot cut the channels")?;
+        let rising = self.crop.values().all(|[start, end]| start < end);
         require(rising, "crop", "takes [first, one past the last], so the second number must be the greater")?;
-        require(keys(&self.cut.coarsen).iter().all(|dim| dim.is_grid()), "coarsen", "takes only z, y and x")?;
-        require(values(&self.cut.coarsen).iter().all(|&&factor| factor > 0), "coarsen", "must be at least 1")
+        require(keys(&self.coarsen).iter().all(|dim| dim.is_grid()), "coarsen", "takes only z, y and x")?;
+        require(values(&self.coarsen).iter().all(|&&factor| factor > 0), "coarsen", "must be at least 1")
     }
 
     /// Lays the user's settings over what the file says.
@@ -132,7 +175,7 @@ impl Request {
             let (name, state) = (&variable.name, variable.role == Role::State);
             let said = variable.encoding;
             variable.units = setting(&self.units, name, state).or(variable.units.take());
-            variable.bounds = setting(&self.bounds, name, state).unwrap_or(variable.bounds);
+            variable.bounds = setting(&self.bounds, name, state).map_or(variable.bounds, Limits::bounds);
             let number = field.array.number();
             let missing =
                 setting(&self.missing, name, variable.role != Role::Parameter).filter(|code| code.is_finite());

@@ -9,8 +9,8 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 use crate::fields::{Boundary, Storage};
 use crate::formats::Dim::{Channel, Particle, Time, Trajectory, X, Y, Z};
+use crate::formats::Pooling;
 use crate::formats::blocks::{BlockReader, MOST_BYTES};
-use crate::formats::{Cut, Pooling};
 
 const MISSING: f64 = 99.0;
 
@@ -66,13 +66,16 @@ impl Case {
     fn request(&self) -> Request {
         let kept = || self.kept.iter().filter(|(dim, _)| **dim != Channel);
         let factors: BTreeMap<_, _> = kept().map(|(&dim, kept)| (dim, kept[2])).filter(|kept| kept.1 > 1).collect();
-        let cut = Cut {
+        let [scale, offset, missing] = [self.scale, 3.0, MISSING].map(|value| Some(OneOrEach::One(value)));
+        Request {
+            scale,
+            offset,
+            missing,
             crop: kept().map(|(&dim, &[start, length, factor])| (dim, [start, start + length * factor])).collect(),
             coarsen: (!factors.is_empty()).then_some(OneOrEach::Each(factors)),
-            pooling: self.pooling,
-        };
-        let [scale, offset, missing] = [self.scale, 3.0, MISSING].map(|value| Some(OneOrEach::One(value)));
-        Request { scale, offset, missing, cut, ..request("u", &self.dims) }
+            coarsen_by: self.pooling,
+            ..request("u", &self.dims)
+        }
     }
 
     /// All frames, one cell at a time.
@@ -137,7 +140,7 @@ fn a_file_of_many_blocks_keeps_its_frames_apart() {
     let builder = hdf5::File::create(&path).unwrap().new_dataset::<f32>().chunk([2, 2, 100, 70]).shuffle().deflate(1);
     builder.shape([steps, runs, side, side]).create("u").unwrap().write_raw(&values).unwrap();
     let mut request = request("u", &[Time, Trajectory, X, Y]);
-    request.cut.crop.insert(Time, [1, 9]);
+    request.crop.insert(Time, [1, 9]);
     request.time_step = Some(0.5);
     let read = ingest(&[path], &request).unwrap();
     assert_eq!((read.stats[0].trajectories, read.stats[0].steps), (3, 8));

@@ -22,9 +22,9 @@ fn wrong_settings_are_answered_with_what_the_file_holds() {
         assert_refused(&paths, &request, words);
     };
     changed(&|request| request.axes = None, &["set `axes` for `radar/rain`"]);
-    changed(&|request| request.cut.crop = [(X, [2, 6])].into(), &["x = [2, 6]", "length 5"]);
-    changed(&|request| request.cut.crop = [(Z, [0, 1])].into(), &["no z axis"]);
-    changed(&|request| request.cut.coarsen = Some(OneOrEach::One(2)), &["x has 5 cells", "x = [0, 4]"]);
+    changed(&|request| request.crop = [(X, [2, 6])].into(), &["x = [2, 6]", "length 5"]);
+    changed(&|request| request.crop = [(Z, [0, 1])].into(), &["no z axis"]);
+    changed(&|request| request.coarsen = Some(OneOrEach::One(2)), &["x has 5 cells", "x = [0, 4]"]);
     changed(&|request| request.missing = Some(OneOrEach::One(-1.0)), &["`radar/rain`", "0 to 65535"]);
     changed(&|request| request.scale = Some(OneOrEach::Each([("rain".into(), 2.0)].into())), &["`scale` names `rain`"]);
 }

@@ -29,7 +29,7 @@ fn knmi_radar() {
     assert_eq!(read.fields.layout.variables[0].encoding.storage, Storage::U16);
     assert!(read.fields.frames[0].iter().all(|frame| frame.time == 1_282_780_800.0 + 300.0 * frame.step as f64));
 
-    request.cut.crop = [(Y, [300, 556]), (X, [240, 496])].into();
+    request.crop = [(Y, [300, 556]), (X, [240, 496])].into();
     let row = &ingest(&paths, &request).unwrap().stats[0];
     assert_eq!((&row.shape[..], row.missing), (&[256, 256][..], 0));
 }
