@@ -105,7 +105,7 @@ mod tests {
     fn ticks_are_round() {
         assert_eq!(labels(Scale::Whole, [1.0, 4.0]), ["1", "2", "3", "4"]);
         assert_eq!(labels(Scale::Log, [1.0, 32.0]), ["1", "2", "5", "10", "20"]);
-        assert_eq!(labels(Scale::Log, [1e-9, 0.1]), ["1e−8", "1e−6", "1e−4", "0.01"]);
+        assert_eq!(labels(Scale::Log, [1e-9, 0.1]), ["1e−8", "1e−6", "0.0001", "0.01"]);
         assert_eq!(labels(Scale::Linear, [-0.21, 0.2]), ["−0.2", "−0.1", "0", "0.1", "0.2"]);
     }
 

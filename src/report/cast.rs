@@ -91,8 +91,11 @@ pub fn left_out(evaluation: &Evaluation) -> Markup {
 }
 
 /// Dashes keep lines apart where they coincide, and in black and white. Plotters would draw an element for each dash.
+/// A faint line stays whole, because it is a noisy one.
 pub fn dash_rules() -> String {
-    let rule = |(colour, dashes)| format!("polyline[stroke=\"{}\"] {{ stroke-dasharray: {dashes}; }}\n", hex(colour));
+    let rule = |(colour, dashes)| {
+        format!("polyline[stroke=\"{}\"]:not([opacity^=\"0\"]) {{ stroke-dasharray: {dashes}; }}\n", hex(colour))
+    };
     [(CONTROL, "30 12"), (GREY, "9 12")].map(rule).concat()
 }
 

@@ -13,7 +13,7 @@ const SIZE: (u32, u32) = (1440, 960);
 /// The most points in a line that still gets dots and error bars; a longer one gets a band.
 const FEW: usize = 12;
 /// The most points that are drawn of a line.
-pub const MANY: usize = 256;
+const MANY: usize = 256;
 
 const TEXT: RGBColor = RGBColor(0x55, 0x5D, 0x68);
 const GRID: RGBColor = RGBColor(0xE8, 0xEA, 0xED);
@@ -158,7 +158,7 @@ impl Chart<'_> {
                 }
                 let stroke = match series.mark {
                     Mark::Line => colour.stroke_width(7),
-                    Mark::Faint => colour.mix(0.55).stroke_width(5),
+                    Mark::Faint => colour.mix(0.7).stroke_width(5),
                     Mark::Dots => continue,
                 };
                 chart.draw_series([PathElement::new(line, stroke)])?;

@@ -83,11 +83,11 @@ fn rows<R: Row>(folder: &Path) -> Result<Vec<R>> {
 }
 
 impl Evaluation {
-    /// The models that were scored, persistence first.
+    /// The models that were scored, persistence first and tuned ones last.
     pub fn scored(&self) -> Vec<&str> {
         let names = self.models.iter().map(|row| &*row.model).chain(self.metrics.iter().map(|row| &*row.model));
         let mut names = distinct(names);
-        names.sort_by_key(|&name| name != PERSISTENCE);
+        names.sort_by_key(|&name| (name != PERSISTENCE, self.verdicts.iter().any(|row| row.model == name)));
         names
     }
 

@@ -13,7 +13,6 @@ use super::{figures, markup, number};
 
 /// Energy below this share of the truth's peak is rounding noise, and a ratio to it means nothing.
 const NOISE: f64 = 1e-12;
-const MOST_METRICS: usize = 9;
 
 pub fn spectra(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
     let Some(&split) = ranked_splits(evaluation.spectra.iter().map(|row| &row.split)).first() else { return Ok(None) };
@@ -50,6 +49,9 @@ pub fn spectra(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
             html! {
                 p {
                     "Averaged over the " (split) " split: " (definition.trim_end_matches('.')) "."
+                    @for model in models.iter().filter(|model| !drawn.contains(model)) {
+                        " There is no energy to draw for " (model) "."
+                    }
                     (cast::left_out(evaluation))
                 }
                 (cast.legend(&drawn))
@@ -69,7 +71,7 @@ pub fn leads(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
     metrics.retain(|metric| !metric.contains('@'));
 
     let mut figures = Vec::new();
-    for metric in metrics.into_iter().take(MOST_METRICS) {
+    for metric in metrics {
         let rows: Vec<_> = rows.iter().filter(|row| row.metric == metric).collect();
         let series = |model: &&str| {
             let points = rows.iter().filter(|row| row.model == *model).filter_map(|row| {
@@ -82,13 +84,17 @@ pub fn leads(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
         let values = || series.iter().flat_map(Series::values);
         let (least, most) = (values().fold(f64::INFINITY, f64::min), values().fold(0.0, f64::max));
         let better = rows[0].better.as_deref();
+        // A companion that is zero throughout, as spurious energy mostly is, has its row in the table.
+        if better.is_none() && values().all(|value| value == 0.0) {
+            continue;
+        }
         // Persistence is often ten times worse, and would press the others flat.
         let log = better == Some("lower") && least > 0.0 && most > 8.0 * least;
         let caption = html! {
             b { (metric) }
-            span.note { @if let Some(hint) = figures::hint(metric, better) { " · " (hint) } @if log { " · log scale" } }
+            span.note { @if let Some(hint) = figures::hint(metric, better) { " · " (hint) } }
         };
-        let y = ("", if log { Scale::Log } else { Scale::Linear });
+        let y = if log { ("log scale", Scale::Log) } else { ("", Scale::Linear) };
         let rule = figures::is_bias(metric, better).then_some(1.0);
         figures.extend(Chart { x: ("frames ahead", Scale::Whole), y, rule, series }.figure(caption)?);
     }

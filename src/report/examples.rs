@@ -1,5 +1,7 @@
 //! Example forecasts beside the truth.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use maud::{Markup, html};
 
@@ -28,23 +30,26 @@ pub fn section(evaluation: &Evaluation, cast: &Cast, bytes: usize) -> Result<Opt
     // The furthest lead comes first: it is where forecasts differ most.
     let mut truths: Vec<_> = rows.iter().filter(|row| row.model == TRUTH).collect();
     truths.sort_by_key(|row| std::cmp::Reverse(row.lead));
-    let (mut strips, mut spent) = (Vec::new(), 0);
+    let (mut strips, mut spent, mut trimmed) = (Vec::new(), 0, false);
     for truth in truths.iter().take(MOST) {
         let beside = |model: &&str| {
             let same =
                 |row: &ExampleRow| (row.window, row.lead, &row.channel) == (truth.window, truth.lead, &truth.channel);
             rows.iter().copied().find(|row| row.model == *model && same(row))
         };
-        let panels: Vec<_> = models.iter().filter_map(beside).collect();
+        let panels: Vec<_> = [**truth].into_iter().chain(models[1..].iter().filter_map(beside)).collect();
         let example = windows.iter().take_while(|&&window| window != truth.window).count() + 1;
         let caption = html! {
             b { (truth.channel) } ", " (number::counted(truth.lead, "frame")) " ahead"
             span.note title={ "window " (truth.window) } { " · example " (example) " of " (windows.len()) }
         };
         let strip = if truth.shape.len() == 2 {
-            let channel = truths.iter().filter(|row| row.channel == truth.channel);
-            let scale = ColourScale::of(channel.flat_map(|row| row.values.iter().copied()));
-            Some(pictures(truth, &panels, &scale, caption, cast)?)
+            let channel: Vec<_> = truths.iter().map(|row| **row).filter(|row| row.channel == truth.channel).collect();
+            let scale = ColourScale::of(channel.iter().flat_map(|row| row.values.iter().copied()));
+            let covered = covered(&channel, &truth.shape);
+            trimmed |= covered[0].len() * covered[1].len() < truth.values.len();
+            let panels = panels.iter().filter(|panel| panel.shape == truth.shape);
+            Some(pictures(&panels.map(|panel| cropped(panel, &covered)).collect::<Vec<_>>(), &scale, caption, cast)?)
         } else {
             lines(truth, &panels, caption, cast)?
         };
@@ -64,6 +69,7 @@ pub fn section(evaluation: &Evaluation, cast: &Cast, bytes: usize) -> Result<Opt
         p {
             "Evenly spaced windows of the " (split) " split, not chosen by result."
             @if !flat { " The pictures of a channel share one colour scale, which the truth sets." }
+            @if trimmed { " Margins with no data are cut off." }
         }
         @if flat { (cast.legend(&models)) }
         (group(open))
@@ -96,28 +102,44 @@ fn aspect(row: &ExampleRow) -> f64 {
     }
 }
 
-fn pictures(
-    truth: &ExampleRow,
-    panels: &[&ExampleRow],
-    scale: &ColourScale,
-    caption: Markup,
-    cast: &Cast,
-) -> Result<Markup> {
-    let aspect = aspect(truth);
+/// The rows and the columns between the first and the last that any truth of this shape has data in.
+fn covered(truths: &[&ExampleRow], shape: &[usize]) -> [Range<usize>; 2] {
+    let cells = truths.iter().filter(|row| row.shape == shape).flat_map(|row| row.values.iter().enumerate());
+    let places = cells.filter(|(_, value)| value.is_finite()).map(|(cell, _)| [cell / shape[1], cell % shape[1]]);
+    [0, 1].map(|axis| {
+        let along = places.clone().map(|place| place[axis]);
+        along.clone().min().zip(along.max()).map_or(0..shape[axis], |(first, last)| first..last + 1)
+    })
+}
+
+fn cropped(row: &ExampleRow, kept: &[Range<usize>; 2]) -> ExampleRow {
+    let lines = row.values.chunks(row.shape[1]).skip(kept[0].start).take(kept[0].len());
+    let shares = kept.iter().zip(&row.shape).map(|(kept, &cells)| kept.len() as f64 / cells as f64);
+    ExampleRow {
+        values: lines.flat_map(|line| &line[kept[1].clone()]).copied().collect(),
+        shape: kept.iter().map(Range::len).collect(),
+        extent: row.extent.iter().zip(shares).map(|(length, share)| length * share).collect(),
+        ..row.clone()
+    }
+}
+
+/// The first panel is the truth.
+fn pictures(panels: &[ExampleRow], scale: &ColourScale, caption: Markup, cast: &Cast) -> Result<Markup> {
+    let aspect = aspect(&panels[0]);
     let shown: Vec<_> = panels.iter().map(|panel| &panel.values[..]).collect();
     Ok(html! {
         figure.strip {
             figcaption { (caption) }
             div.panels.wide[aspect >= 2.0] style=(format!("--aspect:{aspect:.4}")) {
-                @for panel in panels.iter().filter(|panel| panel.shape == truth.shape) {
+                @for panel in panels {
                     div {
                         (cast.name(&panel.model))
-                        img.hatch src=(scale.picture(&panel.values, panel.shape[1], panel.upward)?)
+                        img.missing src=(scale.picture(&panel.values, panel.shape[1], panel.upward)?)
                             alt={ (panel.channel) ": " (panel.model) };
                     }
                 }
             }
-            (scale.bar(&shown, truth.units.as_deref())?)
+            (scale.bar(&shown, panels[0].units.as_deref())?)
         }
     })
 }
@@ -135,4 +157,19 @@ fn lines(truth: &ExampleRow, panels: &[&ExampleRow], caption: Markup, cast: &Cas
         series: panels.iter().filter_map(series).collect(),
     };
     chart.figure(caption)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_margins_are_cut_off_and_cells_keep_their_shape() {
+        let mut values = vec![f32::NAN; 20];
+        (values[6], values[8], values[12]) = (1.0, 2.0, 3.0);
+        let truth = ExampleRow { shape: vec![4, 5], extent: vec![4.0, 10.0], values, ..ExampleRow::default() };
+        let cut = cropped(&truth, &covered(&[&truth], &truth.shape));
+        assert_eq!(format!("{:?}", cut.values), "[1.0, NaN, 2.0, NaN, 3.0, NaN]");
+        assert_eq!((aspect(&cut), cut.shape), (3.0, vec![2, 3]));
+    }
 }

@@ -14,7 +14,7 @@ const MOST_COLUMNS: usize = 7;
 const MOST_CHANNELS: usize = 8;
 
 /// A line of a table of metrics.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entry<'a> {
     Model(&'a str),
     /// A tuned model less its control.
@@ -23,7 +23,7 @@ pub enum Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// Nothing is compared without a fair control.
-    pub fn difference(verdict: &'a VerdictRow) -> Option<Entry<'a>> {
+    fn difference(verdict: &'a VerdictRow) -> Option<Entry<'a>> {
         Some(Entry::Difference(&verdict.model, verdict.control.as_deref().filter(|_| verdict.outcome != "none")?))
     }
 }
@@ -114,7 +114,7 @@ fn led(first: Markup, rest: impl Iterator<Item = Markup>) -> Vec<Markup> {
 fn value_cell(row: &MetricRow) -> Markup {
     html! {
         (number::value(row.value))
-        @if let Some((low, high)) = number::finite(row.low).zip(number::finite(row.high)) {
+        @if let Some((low, high)) = number::finite(row.low).zip(number::finite(row.high)).filter(|(low, high)| low < high) {
             small { (number::significant(low, 3)) " to " (number::significant(high, 3)) }
         }
         @if row.undefined > 0 { small { (number::count(row.undefined)) " of " (number::count(row.n)) " undefined" } }
@@ -175,9 +175,9 @@ pub fn section(evaluation: &Evaluation, cast: &Cast) -> Option<Markup> {
         let figures = Figures::new(evaluation, split, None);
         let windows = figures.values.values().map(|row| row.n).max()?;
         let blocks = figures.differences.values().map(|row| row.blocks).min();
-        let verdicts = evaluation.verdicts.iter().filter(|row| row.split == split);
         let models = evaluation.scored().into_iter().map(Entry::Model);
-        let entries: Vec<_> = models.chain(verdicts.filter_map(Entry::difference)).collect();
+        let entries: Vec<_> =
+            models.chain(distinct(evaluation.verdicts.iter().filter_map(Entry::difference))).collect();
         Some(html! {
             h3 {
                 (split)

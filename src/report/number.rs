@@ -19,7 +19,7 @@ pub fn significant(value: impl Into<Option<f64>>, digits: usize) -> String {
     let text = match scientific.split_once('e').and_then(|(_, exponent)| exponent.parse::<i32>().ok()) {
         _ if value == 0.0 => "0".into(),
         None => scientific.replace("inf", "∞"),
-        Some(exponent @ -3..=5) => format!("{value:.*}", (digits as i32 - 1 - exponent).max(0) as usize),
+        Some(exponent @ -4..=5) => format!("{value:.*}", (digits as i32 - 1 - exponent).max(0) as usize),
         Some(_) => scientific,
     };
     text.replace('-', "−")

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::number;
 
-/// Palette entries below this one are colours. This one is transparent, and lets the page's hatching through.
+/// Palette entries below this one are colours. This one is transparent, and lets the page's chequers through.
 const MISSING: u8 = 255;
 const MOST_PIXELS: usize = 256 * 256;
 /// The share of the truth that may lie beyond each end of a scale, so that a few peaks do not wash out the rest.
@@ -73,7 +73,7 @@ impl ColourScale {
         Ok(format!("data:image/png;base64,{}", BASE64_STANDARD.encode(bytes)))
     }
 
-    /// The bar for pictures of `shown`. It marks an end that they pass, and explains hatching if they have any.
+    /// The bar for pictures of `shown`. It marks an end that they pass, and explains missing cells if they have any.
     pub fn bar(&self, shown: &[&[f32]], units: Option<&str>) -> Result<Markup> {
         let any = |test: &dyn Fn(f64) -> bool| shown.iter().copied().flatten().any(|&value| test(f64::from(value)));
         // Enough digits to tell the ends apart, also far from zero, as in kelvin.
@@ -88,7 +88,7 @@ impl ColourScale {
                     span { @if any(&|value| value > self.high) { "≥ " } (label(self.high)) }
                 }
                 @if let Some(units) = units { span { (units) } }
-                @if any(&|value| !value.is_finite()) { span { span.hatch {} "missing" } }
+                @if any(&|value| !value.is_finite()) { span { span.missing {} "missing" } }
             }
         })
     }

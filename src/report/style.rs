@@ -30,6 +30,7 @@ b.better, b.worse, .outcome { color: var(--tone); }
 dl { display: grid; gap: .6rem 2rem; margin: 0; }
 dt { color: var(--soft); font-size: .8rem; }
 dd { margin: 0; font-size: 1.75rem; font-weight: 600; line-height: 1.2; }
+dd.unsure { color: var(--soft); font-weight: 400; }
 .caution { max-width: none; padding: .55rem 1rem; border-radius: 6px; background: #fdf6e3; font-size: .925rem; }
 
 .scroll { overflow-x: auto; }
@@ -58,9 +59,9 @@ figcaption { font-size: .925rem; }
 .panels { display: grid; grid-template-columns: repeat(3, minmax(0, calc(26rem * var(--aspect)))); gap: .4rem .6rem;
   align-items: end; margin-top: .25rem; font-size: .875rem; }
 .panels img { display: block; width: 100%; aspect-ratio: var(--aspect); outline: 1px solid var(--line); image-rendering: pixelated; }
-.hatch { background: repeating-linear-gradient(45deg, #8a9099 0 1px, #e4e6e9 1px 5px); }
+.missing { background: repeating-conic-gradient(#d3d6db 0 25%, #e3e5e8 0 50%) 0 0 / 8px 8px; }
 .key { display: flex; flex-wrap: wrap; gap: 0 1rem; margin-top: .6rem; color: var(--soft); font-size: .75rem; line-height: 1; }
-.key .hatch { display: inline-block; width: 1.5rem; height: .7rem; margin-right: .4rem; vertical-align: top; }
+.key .missing { display: inline-block; width: 1.5rem; height: .7rem; margin-right: .4rem; vertical-align: top; }
 .bar { display: grid; grid-template-columns: repeat(3, 1fr); gap: .25rem 0; width: min(17rem, 65%); text-align: center; }
 .bar img { grid-column: 1 / -1; width: 100%; height: .7rem; outline: 1px solid var(--line); }
 .bar span:first-of-type { text-align: left; }

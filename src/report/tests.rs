@@ -211,7 +211,7 @@ fn the_page_opens_with_the_test_verdict_its_interval_and_its_cost() {
     assert!(opening.starts_with("Better than its control · test split tuned@seed=0 beat control@seed=0 on test."));
     let gain_and_loss = ["better +0.100 +0.0960 to +0.104", "worse +0.0100 +0.00600 to +0.0140", "+25.0%", "+5.0%"];
     assert_holds(&opening, &gain_and_loss);
-    assert_holds(&opening, &["bias 1 is unbiased 0.8000", "0.330 worse +0.100", "3 independent blocks", "simulated"]);
+    assert_holds(&opening, &["bias 1 is unbiased 0.8000", "0.330 worse +0.100", "rest on 3 blocks", "simulated"]);
 
     let page = rendered(&contents);
     assert_eq!(page, rendered(&Run::new().contents()));

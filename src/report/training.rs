@@ -6,11 +6,13 @@ use plotters::style::RGBColor;
 
 use super::axis::Scale;
 use super::cast::Cast;
-use super::chart::{self, Chart, Mark, Series};
+use super::chart::{Chart, Mark, Series};
 use super::contents::{Contents, Model, distinct};
 use super::markup::{self, row};
 use super::number;
 use crate::tables::{BlendRow, HistoryRow, ModelRow};
+
+const MOST_POINTS: usize = 60;
 
 /// A column of a history by step. A long one is averaged over runs of steps, so a spike still shows.
 pub fn curve(history: &[HistoryRow], colour: RGBColor, column: impl Fn(&HistoryRow) -> Option<f64>) -> Series {
@@ -19,7 +21,7 @@ pub fn curve(history: &[HistoryRow], colour: RGBColor, column: impl Fn(&HistoryR
         let (steps, values) = run.iter().fold((0.0, 0.0), |sum, point| (sum.0 + point.0, sum.1 + point.1));
         (steps / run.len() as f64, values / run.len() as f64)
     };
-    Series::new(Mark::Faint, colour, points.chunks(points.len().div_ceil(chart::MANY / 2).max(1)).map(mean))
+    Series::new(Mark::Faint, colour, points.chunks(points.len().div_ceil(MOST_POINTS).max(1)).map(mean))
 }
 
 pub fn section(contents: &Contents, cast: &Cast) -> Result<Option<Markup>> {
@@ -67,14 +69,9 @@ pub fn budget(models: &[Model], cast: &Cast) -> Option<Markup> {
     let kept: Vec<_> =
         tuned.iter().filter_map(|&model| Some((model, model.blends.iter().find(|row| row.kept)?))).collect();
     let cells = |first: Markup, blend: &BlendRow| {
-        row![
-            first,
-            number::significant(blend.alpha, 3),
-            number::change(Some(blend.mse_ratio)),
-            number::value(blend.score)
-        ]
+        row![first, format!("{:.3}", blend.alpha), number::change(Some(blend.mse_ratio)), number::value(blend.score)]
     };
-    let table = |first, rows: Vec<_>| markup::table(&[first, "α", "MSE against the base", "score"], 1, rows);
+    let table = |first, rows: Vec<_>| markup::table(&[first, "α", "validation MSE against the base", "score"], 1, rows);
     let tried = |model: &Model| {
         let mut blends: Vec<_> = model.blends.iter().collect();
         blends.sort_by(|a, b| a.alpha.total_cmp(&b.alpha));

@@ -100,7 +100,9 @@ fn card(case: &Case, cast: &Cast) -> Markup {
                 @let entries = [Entry::Model(control), Entry::Model(&verdict.model), Entry::Difference(&verdict.model, control)];
                 div.evidence {
                     dl {
-                        div { dt { (metric) " against the control" } dd { (number::change(verdict.ratio)) } }
+                        div { dt { (metric) " against the control" } dd.unsure[class.is_empty()] {
+                            (number::change(verdict.ratio)) @if class.is_empty() { small { "could be chance" } }
+                        } }
                         @if metric != "mse" { div { dt { "MSE against the control" } dd { (number::change(verdict.mse_ratio)) } } }
                     }
                     (figures.table(&metrics, &entries, cast))
@@ -115,10 +117,10 @@ fn card(case: &Case, cast: &Cast) -> Markup {
 fn basis(blocks: impl Iterator<Item = usize> + Clone) -> Markup {
     let Some((least, most)) = blocks.clone().min().zip(blocks.max()) else { return html! {} };
     html! {
-        @if most < 2 { "There is no interval: the split has " (number::counted(most, "independent block")) "." }
+        @if most < 2 { "There is no interval: the split has " (number::counted(most, "block")) "." }
         @else {
             "The 95% intervals rest on "
-            b { @if least < most { (least) " to " } (number::counted(most, "independent block")) }
+            b { @if least < most { (least) " to " } (number::counted(most, "block")) }
             " (trajectories or stretches of time)"
             @if least < ENOUGH_BLOCKS { ", which is few, so read them as rough" }
             ". They do not cover a change of training seed."
