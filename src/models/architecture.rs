@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::models::backbone::{Backbone, Layout};
-use crate::models::fno;
+use crate::models::{egnn, fno, unet, vit};
 use crate::tensor::Scope;
 
 /// A kind of network and its sizes.
@@ -17,6 +17,12 @@ use crate::tensor::Scope;
 pub enum Architecture {
     /// Fourier neural operator.
     Fno(fno::Settings),
+    /// Convolutions at several scales, joined by skips.
+    Unet(unet::Settings),
+    /// Vision transformer.
+    Vit(vit::Settings),
+    /// Equivariant graph network, for particles.
+    Egnn(egnn::Settings),
 }
 
 impl Default for Architecture {
@@ -29,6 +35,9 @@ impl Architecture {
     fn blueprint(&self) -> &dyn Blueprint {
         match self {
             Self::Fno(settings) => settings,
+            Self::Unet(settings) => settings,
+            Self::Vit(settings) => settings,
+            Self::Egnn(settings) => settings,
         }
     }
 

@@ -43,6 +43,15 @@ impl Layout {
         ensure!((1..=3).contains(&self.shape.len()), "a model takes 1 to 3 axes, not {}", self.shape.len());
         ensure!(self.periodic.len() == self.shape.len(), "each axis must be periodic or not");
         ensure!(self.cells() > 0 && self.inputs > 0 && self.outputs > 0, "a model needs cells and channels: {self:?}");
+        let Some(Particles { position, velocities, scalars, output_vectors }) = &self.particles else { return Ok(()) };
+        let mut outputs = output_vectors.concat();
+        outputs.sort_unstable();
+        let sound = self.shape.len() == 1
+            && !(position.is_empty() || output_vectors.is_empty())
+            && velocities.iter().chain(output_vectors).all(|vector| vector.len() == position.len())
+            && position.iter().chain(velocities.iter().flatten()).chain(scalars).all(|&channel| channel < self.inputs)
+            && outputs.iter().chain([&self.outputs]).is_sorted_by(|one, next| one < next);
+        ensure!(sound, "the particles' vectors do not fit their channels: {self:?}");
         Ok(())
     }
 }

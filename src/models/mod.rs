@@ -12,6 +12,10 @@ mod increment;
 mod model;
 mod network;
 mod tiling;
+pub mod egnn;
+pub mod fno;
+pub mod unet;
+pub mod vit;
 
 pub use architecture::Architecture;
 pub use backbone::{Backbone, Latent, Layout, Particles};

@@ -8,7 +8,7 @@ use crate::tensor::matrix::{Matrix, Onto, product};
 use crate::tensor::{Activation, Init, Scope, simd};
 
 /// Rows taken through a layer at a time: enough to repay reading its weights, and few enough for the cache.
-const ROWS: usize = 96;
+pub const ROWS: usize = 96;
 
 /// x·W + b.
 pub struct Linear {

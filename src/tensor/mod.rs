@@ -1,20 +1,27 @@
 //! Differentiable ops and layers. Channels come last, so that a pointwise layer is one matrix product.
 
 pub mod activation;
+pub mod attention;
 #[cfg(test)]
 pub mod check;
+pub mod conv;
 pub mod dense;
 pub mod dropout;
 pub mod fused;
 pub mod hartley;
+pub mod graph;
 mod kernels;
 pub mod matrix;
+pub mod norm;
 mod parameters;
 pub mod pointwise;
 pub mod random;
+pub mod resample;
 pub mod simd;
 pub mod spectral;
+pub mod stencil;
 pub mod values;
+mod winograd;
 
 pub use activation::Activation;
 pub use kernels::Kernels;

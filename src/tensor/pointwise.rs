@@ -1,4 +1,6 @@
-//! Sums, joins and losses. Candle has them too, but between fused ops these cost one pass over memory and not five.
+//! Sums, joins, small products and losses.
+//!
+//! Candle has them too, but between fused ops these cost one pass over memory where its own cost several.
 
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
@@ -21,6 +23,17 @@ pub fn join(parts: &[&Tensor]) -> Result<Tensor> {
     ensure!(alike && !widths.contains(&0), "cannot join cells of shapes {cells:?} with {widths:?} channels");
     let shape = [&cells[0][..], &[widths.iter().sum()]].concat();
     fused::apply(Join { widths }, parts, shape)
+}
+
+/// A small matrix product in each cell: from `[.., rows · terms]` and `[.., terms · columns]` to `[.., rows · columns]`.
+pub fn small_products(left: &Tensor, right: &Tensor, terms: usize) -> Result<Tensor> {
+    let (cells, rows, columns) = (left.rank().max(1) - 1, left.dim(D::Minus1)?, right.dim(D::Minus1)?);
+    let fits = left.dims()[..cells] == right.dims()[..right.rank() - 1] && left.elem_count() * columns > 0;
+    let divides = rows.is_multiple_of(terms) && columns.is_multiple_of(terms);
+    ensure!(fits && divides, "shapes {:?} and {:?} have no products of {terms} terms", left.dims(), right.dims());
+    let op = SmallProducts { rows: rows / terms, terms, columns: columns / terms };
+    let shape = [&left.dims()[..cells], &[op.rows * op.columns]].concat();
+    fused::apply(op, &[left, right], shape)
 }
 
 /// Σ weight·(forecast − truth)², a scalar. All have one shape, and `weight` gets no gradient.
@@ -103,6 +116,55 @@ impl Op for Join {
     }
 }
 
+struct SmallProducts {
+    rows: usize,
+    terms: usize,
+    columns: usize,
+}
+
+impl SmallProducts {
+    /// Calls `work` with the places of every two factors, and of the sum that they are part of.
+    fn each_term(&self, left: usize, mut work: impl FnMut([usize; 3])) {
+        let Self { rows, terms, columns } = *self;
+        for row in 0..rows {
+            for term in 0..terms {
+                for column in 0..columns {
+                    for cell in 0..left / (rows * terms) {
+                        let line = cell * rows + row;
+                        work([line * terms + term, (cell * terms + term) * columns + column, line * columns + column]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Op for SmallProducts {
+    type Saved = ();
+
+    fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let Self { rows, terms, columns } = *self;
+        let products =
+            inputs[0].reshape(((), rows, terms, 1))?.broadcast_mul(&inputs[1].reshape(((), 1, terms, columns))?)?;
+        Ok(products.sum(2)?.reshape([&inputs[0].dims()[..inputs[0].rank() - 1], &[rows * columns]].concat())?)
+    }
+
+    fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
+        let mut output = vec![0.0; inputs[0].len() / self.terms * self.columns];
+        self.each_term(inputs[0].len(), |[left, right, sum]| output[sum] += inputs[0][left] * inputs[1][right]);
+        (output, ())
+    }
+
+    fn backward(&self, inputs: &[&[f32]], _: &(), gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+        let (mut to_left, mut to_right) = (vec![0.0; inputs[0].len()], vec![0.0; inputs[1].len()]);
+        self.each_term(inputs[0].len(), |[left, right, sum]| {
+            to_left[left] += gradient[sum] * inputs[1][right];
+            to_right[right] += gradient[sum] * inputs[0][left];
+        });
+        vec![to_left, to_right]
+    }
+}
+
 struct SquaredError;
 
 impl Op for SquaredError {
@@ -155,6 +217,9 @@ mod tests {
             let (row, narrow) = (noise(3, &[cells, width]), noise(4, &[batch, cells, other]));
             check::twins(&[left.clone(), row], |x| add(&add(&x[0], &x[0])?, &x[1]))?;
             check::twins(&[left.clone(), narrow], |x| join(&[&x[0], &x[1], &x[0]]))?;
+            let (terms, columns) = (batch + 1, other % 3 + 1);
+            let factors = [noise(5, &[cells, 2 * terms]), noise(6, &[cells, terms * columns])];
+            check::twins(&factors, |x| small_products(&x[0], &x[1], terms))?;
             let (pair, weight) = ([left, right], weight.abs()?);
             check::twins(&pair, |x| squared_error(&x[0], &x[1], None))?;
             check::twins(&pair, |x| squared_error(&x[0], &x[1], Some(&weight.to_dtype(x[0].dtype())?)))

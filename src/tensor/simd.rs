@@ -283,6 +283,12 @@ pub fn multiply(values: &mut [f32], factors: &[f32]) {
     });
 }
 
+pub fn scale(values: &mut [f32], factor: f32) {
+    vectorized!(simd => for at in simd.spans(values.len()) {
+        (simd.load(values, at) * factor).store(values, at);
+    });
+}
+
 pub fn dot(left: &[f32], right: &[f32]) -> f32 {
     vectorized!(simd => {
         let mut sum = simd.splat(0.0);

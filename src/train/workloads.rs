@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use candle_core::Device;
 
-use crate::models::{Architecture, Layout, fno};
+use crate::models::{Architecture, Layout, Particles, egnn, fno, unet, vit};
 use crate::tensor::{Parameters, pointwise, random};
 use crate::train::optimizer::{AdamW, Settings};
 use crate::train::step;
@@ -47,6 +47,28 @@ impl Workload {
         let (width, modes) = (sizes.width.unwrap_or(32), Some(fno::Modes::All(12)));
         let settings = fno::Settings { width, layers: 4, modes, head_width: 128, ..Default::default() };
         Self { architecture: Architecture::Fno(settings), layout: sizes.grid(true), batch: sizes.batch.unwrap_or(16) }
+    }
+
+    pub fn unet(sizes: &Sizes) -> Self {
+        let settings = unet::Settings { width: sizes.width.unwrap_or(32), depth: 2, dropout: 0.0 };
+        Self { architecture: Architecture::Unet(settings), layout: sizes.grid(false), batch: sizes.batch.unwrap_or(8) }
+    }
+
+    pub fn vit(sizes: &Sizes) -> Self {
+        let settings = vit::Settings { width: sizes.width.unwrap_or(128), layers: 4, heads: 4, patch: 4, dropout: 0.0 };
+        Self { architecture: Architecture::Vit(settings), layout: sizes.grid(false), batch: sizes.batch.unwrap_or(8) }
+    }
+
+    /// A particle is a position, a velocity and a charge. The fourth output, a scalar, is there so that the last layer
+    /// updates its nodes, as the reference's does.
+    pub fn egnn(sizes: &Sizes) -> Self {
+        let settings = egnn::Settings { width: sizes.width.unwrap_or(64), layers: 4, dropout: 0.0 };
+        let (position, velocities) = (vec![0, 1, 2], vec![vec![3, 4, 5]]);
+        let particles =
+            Some(Particles { output_vectors: vec![position.clone()], position, velocities, scalars: vec![6] });
+        let shape = sizes.shape.clone().unwrap_or(vec![5]);
+        let layout = Layout { periodic: vec![false; shape.len()], shape, inputs: 7, outputs: 4, particles };
+        Self { architecture: Architecture::Egnn(settings), layout, batch: sizes.batch.unwrap_or(100) }
     }
 
     /// Times whole steps on random data: the forward pass, the mean squared error, its gradient, clipping and AdamW.
