@@ -1,5 +1,6 @@
 //! Arguments, progress and printing.
 
+mod bench;
 mod frame;
 mod history;
 mod options;
@@ -49,6 +50,8 @@ enum Command {
     Gc(upkeep::Gc),
     /// Accept results that older code made, instead of redoing them
     Keep(upkeep::Keep),
+    /// Time a training step of each kind of network
+    Bench(bench::Bench),
     /// Print the JSON Schema of a pipeline file, or of the tables
     Schema {
         #[arg(value_parser = ["pipeline", "tables"], default_value = "pipeline")]
@@ -86,6 +89,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Verify => return upkeep::verify(out),
         Command::Gc(gc) => gc.execute(out)?,
         Command::Keep(keep) => keep.execute(out)?,
+        Command::Bench(bench) => bench.execute(out)?,
         Command::Schema { of } if of == "tables" => writeln!(out, "{:#}", crate::tables::describe())?,
         Command::Schema { .. } => writeln!(out, "{:#}", pipeline_schema(KINDS))?,
         Command::Job(job) => job.execute()?,

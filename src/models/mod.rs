@@ -2,8 +2,11 @@
 
 mod architecture;
 pub mod backbone;
+#[cfg(test)]
+mod backbone_tests;
 pub mod bands;
 mod card;
+pub mod egnn;
 mod features;
 pub mod fno;
 mod forecaster;
@@ -12,8 +15,6 @@ mod increment;
 mod model;
 mod network;
 mod tiling;
-pub mod egnn;
-pub mod fno;
 pub mod unet;
 pub mod vit;
 

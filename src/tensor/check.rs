@@ -1,5 +1,7 @@
 //! For tests: gradients against finite differences, and fused ops against their plain twins.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
 use rand::Rng;
@@ -11,6 +13,16 @@ use crate::tensor::{fused, random};
 /// Standard normal `f32` values on the CPU.
 pub fn noise(seed: u64, shape: &[usize]) -> Tensor {
     random::normal(&mut random::stream(seed, &[]), shape, &Device::Cpu).expect("the values fill the shape")
+}
+
+/// The tensors that `tests/fixtures/pytorch.py` wrote under this prefix, without it.
+pub fn pytorch(prefix: &str) -> Result<HashMap<String, Tensor>> {
+    let all = candle_core::safetensors::load_buffer(
+        include_bytes!("../../tests/fixtures/pytorch.safetensors"),
+        &Device::Cpu,
+    )?;
+    let prefix = format!("{prefix}.");
+    Ok(all.into_iter().filter_map(|(name, tensor)| Some((name.strip_prefix(&prefix)?.to_string(), tensor))).collect())
 }
 
 /// Runs `check` on seeded random sizes, each from 1 to its entry in `most`.
@@ -39,7 +51,8 @@ pub fn error(found: &Tensor, expected: &Tensor) -> Result<f64> {
 pub fn finite_differences(inputs: &[Tensor], op: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<()> {
     let (_, gradients) = differentiate(inputs, &op)?;
     for (index, (input, gradient)) in inputs.iter().zip(&gradients).enumerate() {
-        let (step, tolerance) = if input.dtype() == DType::F64 { (1e-6, 1e-5) } else { (2e-3, 2e-2) };
+        // Candle's slope of GELU has a constant of only six digits.
+        let (step, tolerance) = if input.dtype() == DType::F64 { (1e-6, 1e-4) } else { (2e-3, 2e-2) };
         let gradient = numbers(gradient)?;
         // A random direction's slope is about the gradient's norm.
         let scale = gradient.iter().map(|value| value * value).sum::<f64>().sqrt();

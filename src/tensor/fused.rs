@@ -226,3 +226,34 @@ impl Drop for Output {
         drop(hub);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::check::{self, noise};
+    use crate::tensor::pointwise::{add, small_products};
+
+    /// Every kind of edge: each value is used by fused ops and by Candle's, and more than once.
+    fn tangle(x: &[Tensor]) -> Result<Tensor> {
+        let (fused, plain) = (small_products(&x[0], &x[1], 2)?, x[1].sin()?);
+        let mixed = small_products(&add(&fused, &plain)?, &add(&plain, &fused.t()?.tanh()?)?, 2)?;
+        Ok(((add(&mixed, &fused)? * &fused)? + add(&x[0], &x[0])?)?)
+    }
+
+    #[test]
+    fn gradients_pass_between_fused_ops_and_plain_ones() -> Result<()> {
+        check::twins(&[noise(0, &[4, 4]), noise(1, &[4, 4])], tangle)
+    }
+
+    #[test]
+    fn a_graph_can_be_differentiated_twice_and_is_freed_afterwards() -> Result<()> {
+        let x = Var::from_tensor(&noise(0, &[4, 4]))?;
+        let inner = add(&x, &x)?;
+        let (id, loss) = (inner.id(), tangle(&[inner, noise(1, &[4, 4])])?.sum_all()?);
+        let collected = gradients(&loss, [&x])?.remove(0).context("no gradient")?;
+        assert!(check::error(loss.backward()?.get(&x).context("no gradient")?, &collected)? < 1e-6);
+        drop(loss);
+        assert!(!hubs().contains_key(&id) && PASS.with_borrow(|pass| pass.pending.is_empty()));
+        Ok(())
+    }
+}

@@ -53,7 +53,9 @@ impl Graph {
 
     /// The receiver and the sender of every edge, numbered through a batch without end.
     fn pairs(&self) -> impl Iterator<Item = [usize; 2]> {
-        (0..).flat_map(move |sample| self.edges.iter().map(move |ends| ends.map(|node| sample * self.nodes + node as usize)))
+        (0..).flat_map(move |sample| {
+            self.edges.iter().map(move |ends| ends.map(|node| sample * self.nodes + node as usize))
+        })
     }
 
     /// The nodes at one end of the edges, 0 for receivers and 1 for senders.

@@ -266,7 +266,7 @@ impl<S: Simd> Lanes<S> {
         let rounded = power + (ROUND + 127.0);
         let fraction = power - (rounded - (ROUND + 127.0));
         let whole = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded.1), simd.splat_u32s(23));
-        let series = [1.326_472_7e-3, 9.671_513e-3, 5.550_733_7e-2, 0.240_222_42, 0.693_147, 1.0];
+        let series = [1.33003e-03, 9.66971e-03, 5.55056e-02, 2.402228e-01, std::f32::consts::LN_2, 1.0];
         fraction.polynomial(series) * Self(simd, simd.transmute_f32s_u32s(whole))
     }
 }

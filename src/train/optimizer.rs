@@ -152,3 +152,67 @@ impl Update {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use candle_core::DType;
+
+    use super::*;
+    use crate::tensor::check::{self, error, noise};
+
+    fn store(tensors: &[(&str, &Tensor)]) -> Result<Parameters> {
+        Parameters::from_tensors(gradient(tensors).tensors, DType::F32, &Device::Cpu)
+    }
+
+    fn gradient(tensors: &[(&str, &Tensor)]) -> Gradient {
+        let tensors = tensors.iter().map(|&(name, tensor)| (name.to_string(), tensor.clone())).collect();
+        Gradient { loss: 0.0, logged: Vec::new(), tensors }
+    }
+
+    #[test]
+    fn steps_are_those_of_pytorch() -> Result<()> {
+        let case = check::pytorch("adamw")?;
+        for kernels in [Kernels::Fused, Kernels::Avx2, Kernels::Plain] {
+            let parameters = store(&[("a", &case["start"])])?;
+            let mut optimizer =
+                AdamW::new(&parameters, Settings { weight_decay: 0.05, ..Settings::default() }, |_| 1.0)?;
+            for step in 0..3 {
+                kernels.install(|| optimizer.step(&gradient(&[("a", &case["gradients"].get(step)?)]), 0.1))?;
+            }
+            assert!(error(&parameters.variables()["a"], &case["end"])? < 1e-6, "{kernels:?}");
+        }
+        Ok(())
+    }
+
+    /// Adam's first step moves every weight by its learning rate.
+    #[test]
+    fn each_parameter_learns_at_its_own_rate_and_a_frozen_one_is_left_out_of_the_norm() -> Result<()> {
+        let ones = Tensor::ones(2 * CHUNK + 1, DType::F32, &Device::Cpu)?;
+        let all = [("fast", &ones), ("frozen", &ones), ("slow", &ones)];
+        let (parameters, factors) = (store(&all)?, HashMap::from([("fast", 30.0), ("frozen", 0.0), ("slow", 1.0)]));
+        let norm = AdamW::new(&parameters, Settings::default(), |name| factors[name])?.step(&gradient(&all), 0.01)?;
+        assert_eq!(norm, (2.0 * ones.elem_count() as f64).sqrt());
+        for (name, variable) in parameters.variables() {
+            assert!(error(&variable, &(&ones - 0.01 * factors[&*name])?)? < 1e-5, "{name}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_restored_optimiser_goes_on_exactly_and_a_nan_moves_nothing() -> Result<()> {
+        let (folder, parameters) = (tempfile::tempdir()?, store(&[("a", &noise(0, &[50]))])?);
+        let new = |parameters| AdamW::new(parameters, Settings::default(), |_| 1.0);
+        let slope = |seed| gradient(&[("a", &noise(seed, &[50]))]);
+        let mut first = new(&parameters)?;
+        first.step(&slope(1), 0.1)?;
+        first.save(&folder.path().join("state"))?;
+        let copy = parameters.deep_copy()?;
+        let mut second = new(&copy)?;
+        second.restore(&folder.path().join("state"))?;
+        assert!(second.step(&gradient(&[("a", &(noise(0, &[50]) * f64::NAN)?)]), 0.1).is_err());
+        first.step(&slope(2), 0.1)?;
+        second.step(&slope(2), 0.1)?;
+        assert_eq!(error(&copy.variables()["a"], &parameters.variables()["a"])?, 0.0);
+        Ok(())
+    }
+}

@@ -1,14 +1,15 @@
 //! The training steps that `flowtune bench` times. `benches/train_step.py` has the same ones in PyTorch.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use candle_core::Device;
+use candle_core::{Device, IndexOp, Tensor};
 
-use crate::models::{Architecture, Layout, Particles, egnn, fno, unet, vit};
+use crate::models::{Architecture, Backbone, Layout, Particles, egnn, fno, unet, vit};
 use crate::tensor::{Parameters, pointwise, random};
 use crate::train::optimizer::{AdamW, Settings};
-use crate::train::step;
+use crate::train::step::{self, Gradient};
 
 const WARM_UP: usize = 3;
 const MOST_CELLS: usize = 1 << 24;
@@ -34,12 +35,6 @@ impl Sizes {
         let shape = self.shape.as_deref().unwrap_or(&[64, 64]);
         Layout::grid(shape, &vec![periodic; shape.len()], 8, 8)
     }
-}
-
-pub struct Timing {
-    pub parameters: usize,
-    /// The median, in milliseconds.
-    pub step_ms: f64,
 }
 
 impl Workload {
@@ -71,34 +66,105 @@ impl Workload {
         Self { architecture: Architecture::Egnn(settings), layout, batch: sizes.batch.unwrap_or(100) }
     }
 
-    /// Times whole steps on random data: the forward pass, the mean squared error, its gradient, clipping and AdamW.
-    pub fn time(&self, steps: usize, device: &Device) -> Result<Timing> {
+    /// Builds the network and draws a batch of noise, or refuses sizes that cannot work.
+    pub fn prepare(&self, device: &Device) -> Result<Trial> {
         let Self { architecture, layout, batch } = self;
         let cells = layout.shape.iter().fold(*batch, |cells, &size| cells.saturating_mul(size));
         ensure!((1..=MOST_CELLS).contains(&cells), "a batch must have from 1 to {MOST_CELLS} cells, not {cells}");
-        ensure!(steps > 0, "there must be a step to time");
         let parameters = Parameters::new(0, device);
         let network = architecture.build(layout, &parameters.tracked())?;
-        let mut optimizer = AdamW::new(&parameters, Settings::default(), |_| 1.0)?;
         let mut rng = random::stream(0, &[]);
         let mut noise =
             |channels| random::normal(&mut rng, [&[*batch], &layout.shape[..], &[channels]].concat(), device);
         let (input, truth) = (noise(layout.inputs)?, noise(layout.outputs)?);
+        Ok(Trial { parameters, network, cells: layout.cells(), input, truth })
+    }
+}
+
+/// A workload that is ready to run.
+pub struct Trial {
+    parameters: Parameters,
+    network: Box<dyn Backbone>,
+    cells: usize,
+    input: Tensor,
+    truth: Tensor,
+}
+
+impl Trial {
+    pub fn parameters(&self) -> usize {
+        self.parameters.count()
+    }
+
+    /// The median time of a whole step: the forward pass, the mean squared error, its gradient, clipping and AdamW.
+    pub fn step_ms(&self, steps: usize) -> Result<f64> {
+        ensure!(steps > 0, "there must be a step to time");
+        let mut optimizer = AdamW::new(&self.parameters, Settings::default(), |_| 1.0)?;
         let mut times = Vec::new();
         for _ in 0..WARM_UP + steps {
             let start = Instant::now();
-            let gradient = step::gradient(&parameters, *batch, layout.cells(), |range| {
-                let forecast = network.forward(&input.narrow(0, range.start, range.len())?, None)?;
-                let error = pointwise::squared_error(&forecast, &truth.narrow(0, range.start, range.len())?, None)?;
-                Ok((error / truth.elem_count() as f64)?.into())
-            })?;
-            optimizer.step(&gradient, 1e-3)?;
-            drop(gradient);
-            device.synchronize()?;
+            optimizer.step(&self.gradient()?, 1e-3)?;
+            self.parameters.device().synchronize()?;
             times.push(start.elapsed().as_secs_f64() * 1e3);
         }
         let times = &mut times[WARM_UP..];
         times.sort_by(f64::total_cmp);
-        Ok(Timing { parameters: parameters.count(), step_ms: (times[(steps - 1) / 2] + times[steps / 2]) / 2.0 })
+        Ok((times[(steps - 1) / 2] + times[steps / 2]) / 2.0)
+    }
+
+    fn gradient(&self) -> Result<Gradient> {
+        step::gradient(&self.parameters, self.input.dim(0)?, self.cells, |range| Ok(self.share(range)?.into()))
+    }
+
+    fn share(&self, range: Range<usize>) -> Result<Tensor> {
+        let forecast = self.network.forward(&self.input.i(range.clone())?, None)?;
+        Ok((pointwise::squared_error(&forecast, &self.truth.i(range)?, None)? / self.truth.elem_count() as f64)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::{Kernels, check};
+
+    fn trials() -> Result<Vec<Trial>> {
+        let grid = Sizes { shape: Some(vec![13, 18]), width: Some(8), batch: Some(7) };
+        let particles = Sizes { shape: Some(vec![6]), batch: Some(201), ..grid.clone() };
+        let workloads = [Workload::fno(&grid), Workload::unet(&grid), Workload::vit(&grid), Workload::egnn(&particles)];
+        workloads.iter().map(|workload| workload.prepare(&Device::Cpu)).collect()
+    }
+
+    #[test]
+    fn micro_batches_add_up_to_the_whole_batch() -> Result<()> {
+        for trial in trials()? {
+            let batch = trial.input.dim(0)?;
+            assert!(step::micro_batches(&trial.parameters, batch, trial.cells).len() > 2);
+            let whole = trial.share(0..batch)?;
+            let expected = whole.backward()?;
+            for found in [trial.gradient()?, Kernels::Plain.install(|| trial.gradient())?] {
+                assert!((found.loss / f64::from(whole.to_scalar::<f32>()?) - 1.0).abs() < 1e-5);
+                for (name, variable) in trial.parameters.variables() {
+                    let error = check::error(&found.tensors[&name], expected.get(&variable).expect("it is used"))?;
+                    assert!(error < 1e-3, "{name} is off by {error:e}");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn training_lowers_the_loss_and_gives_the_same_bytes_on_any_number_of_threads() -> Result<()> {
+        let train = |trial: Trial| -> Result<Vec<Vec<f32>>> {
+            let before = trial.gradient()?.loss;
+            trial.step_ms(2)?;
+            assert!(trial.gradient()?.loss < before);
+            trial.parameters.variables().values().map(|variable| Ok(variable.flatten_all()?.to_vec1()?)).collect()
+        };
+        let weights = |threads| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+            pool.install(|| trials()?.into_iter().map(train).collect::<Result<Vec<_>>>())
+        };
+        let alone = weights(1)?;
+        assert!(alone == weights(2)? && alone == weights(5)?);
+        Ok(())
     }
 }

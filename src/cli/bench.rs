@@ -1,0 +1,91 @@
+//! `flowtune bench`: the time of the training step that `pretrain` takes.
+
+use std::io::Write;
+use std::num::NonZeroU16;
+
+use anyhow::Result;
+use candle_core::Device;
+use clap::{Args, ValueEnum};
+
+use crate::cli::options::{check_device, start_threads};
+use crate::engine::Problem;
+use crate::tensor::{Kernels, simd};
+use crate::train::workloads::{Sizes, Workload};
+
+#[derive(Args)]
+pub struct Bench {
+    /// What to time [default: the four networks]
+    #[arg(value_name = "WORKLOAD", ignore_case = true)]
+    workloads: Vec<Name>,
+    /// Threads to use [default: every CPU]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// Where tensors are computed
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    device: String,
+    /// Steps to take the median of
+    #[arg(long, value_name = "N", default_value = "11")]
+    steps: NonZeroU16,
+    /// Another grid, such as 37x49, or number of particles
+    #[arg(long, value_name = "SIZES", value_delimiter = 'x')]
+    shape: Option<Vec<usize>>,
+    /// Another number of channels
+    #[arg(long, value_name = "N")]
+    width: Option<usize>,
+    /// Another number of samples
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// Which implementation of the ops runs
+    #[arg(long, default_value = "fused", ignore_case = true)]
+    kernels: KernelsName,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Name {
+    Fno,
+    Unet,
+    Vit,
+    Egnn,
+    /// One core's rate of multiply-adds, in GFLOP/s
+    Peak,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum KernelsName {
+    /// On the widest vector instructions that the core has
+    Fused,
+    /// On nothing wider than AVX2
+    Avx2,
+    /// Candle's own ops
+    Plain,
+}
+
+impl Bench {
+    /// Prints a line of JSON for each workload.
+    pub fn execute(self, out: &mut (impl Write + Send)) -> Result<()> {
+        check_device(&self.device.to_lowercase())?;
+        start_threads(self.threads)?;
+        let kernels = match self.kernels {
+            KernelsName::Fused => Kernels::Fused,
+            KernelsName::Avx2 => Kernels::Avx2,
+            KernelsName::Plain => Kernels::Plain,
+        };
+        let all = [Name::Fno, Name::Unet, Name::Vit, Name::Egnn];
+        let names = if self.workloads.is_empty() { &all[..] } else { &self.workloads };
+        kernels.install(|| names.iter().try_for_each(|&name| Ok(writeln!(out, "{}", self.measure(name)?)?)))
+    }
+
+    fn measure(&self, name: Name) -> Result<String> {
+        let sizes = Sizes { shape: self.shape.clone(), width: self.width, batch: self.batch };
+        let (name, workload) = match name {
+            Name::Fno => ("fno", Workload::fno(&sizes)),
+            Name::Unet => ("unet", Workload::unet(&sizes)),
+            Name::Vit => ("vit", Workload::vit(&sizes)),
+            Name::Egnn => ("egnn", Workload::egnn(&sizes)),
+            Name::Peak => return Ok(format!(r#"{{"workload": "peak", "gflops": {:.0}}}"#, simd::peak_gflops())),
+        };
+        let trial = workload.prepare(&Device::Cpu).map_err(|error| Problem::new(format!("{name}: {error:#}")))?;
+        let (parameters, step_ms) = (trial.parameters(), trial.step_ms(self.steps.get().into())?);
+        Ok(format!(r#"{{"workload": "{name}", "parameters": {parameters}, "step_ms": {step_ms:.2}}}"#))
+    }
+}
