@@ -60,7 +60,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 # The same node on every machine, whatever its hardware.
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=1000
+NodeName=$host NodeAddr=127.0.0.1 CPUs=8 RealMemory=1000
 PartitionName=main Nodes=$host Default=YES State=UP
 EOF
 

@@ -101,6 +101,7 @@ fn style(rest: &str) -> ProgressStyle {
 
 fn update(bar: &ProgressBar, progress: Progress) {
     match progress {
+        Progress::Total(total) if bar.length() == Some(total) => {}
         Progress::Total(total) => {
             bar.set_length(total);
             bar.set_style(style("{bar:24.cyan/dim} {pos}/{len}  {eta} left  {wide_msg}"));

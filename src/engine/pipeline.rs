@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use toml::{Table, Value};
+use toml::Value;
 
 use super::document::{Document, Request};
 use super::graph::{Declared, declare};
@@ -168,7 +168,7 @@ impl Builder<'_> {
         let mut not_finite = serde_json::Map::new();
         table.iter().for_each(|(key, value)| find_not_finite(key, value, &mut not_finite));
 
-        let action = parse(kind, table).map_err(|error| self.misread(stage, &error))?;
+        let action = (kind.parse)(table).map_err(|error| self.misread(stage, &error))?;
         let types: Vec<&str> = stage.needs.iter().map(|&need| self.declared[need].kind.produces).collect();
         action.validate(&types).map_err(|invalid| {
             let within: Vec<&str> = invalid.key.split('.').collect();
@@ -240,21 +240,6 @@ impl Builder<'_> {
 }
 
 type SerdeError = serde_path_to_error::Error<toml::de::Error>;
-
-/// Reads a kind's parameters. `model.width = 8`, with no `model.name`, means the default model.
-fn parse(kind: &Entry, table: Table) -> Result<Box<dyn Action>, SerdeError> {
-    (kind.parse)(table.clone()).or_else(|error| {
-        let named = || {
-            let key = error.path().to_string();
-            let (mut named, mut without) = (table.clone(), table);
-            without.remove(&key).filter(|_| error.inner().message().contains("missing field `name`"))?;
-            let default = (kind.parse)(without).ok()?.parameters().ok()?;
-            named[&key].as_table_mut()?.insert("name".into(), default[&key]["name"].as_str()?.into());
-            Some(named)
-        };
-        named().map_or(Err(error), |named| parse(kind, named))
-    })
-}
 
 /// Reads one of the engine's own values.
 fn read<T: DeserializeOwned>(document: &Document, path: &[&str], value: Option<&Value>) -> Result<Option<T>, Problem> {

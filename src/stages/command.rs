@@ -56,7 +56,10 @@ impl Kind for Command {
             ensure!(variables.insert(name.clone()), "two needs would both be ${name}; rename one");
         }
         let status = supervise(shell, job)?;
-        // A command that catches TERM may well exit with 0 and half of its output.
+        // A command that catches TERM may well exit with 0 and half of its output. Slurm signals it before flowtune.
+        if std::env::var_os("SLURM_JOB_ID").is_some() {
+            std::thread::sleep(Duration::from_millis(500));
+        }
         ensure!(!job.interrupted(), "interrupted");
         ensure!(status.success(), "the command failed ({status})");
         Ok(())

@@ -17,11 +17,16 @@ pub fn job_of(run: &Outcome, stage: &str) -> String {
     lines.find(|line| line["stage"] == stage).unwrap()["job"].as_str().unwrap().into()
 }
 
-pub fn wait_for_an_empty_queue() {
-    wait_until("Slurm's queue to empty", || {
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        slurm("squeue", &["--noheader"]).is_empty()
-    });
+fn jobs_in_queue(sandbox: &Sandbox) -> usize {
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    slurm("squeue", &["--noheader", "--format=%Z"])
+        .lines()
+        .filter(|folder| sandbox.path("") == std::path::Path::new(folder))
+        .count()
+}
+
+pub fn wait_for_jobs(sandbox: &Sandbox) {
+    wait_until("the jobs to leave the queue", || jobs_in_queue(sandbox) == 0);
 }
 
 fn logs(sandbox: &Sandbox) -> String {
@@ -51,7 +56,7 @@ fn a_sweep_with_a_cancelled_job_gives_the_bytes_of_a_local_run() {
     assert!(job_of(&second, "sized@size=2") != job && second.stages("cached").contains(&"shared".into()));
     wait_until("the cancelled job to stop", || logs(&cluster).contains("interrupted"));
     cluster.write("go", "");
-    wait_for_an_empty_queue();
+    wait_for_jobs(&cluster);
     assert!(cluster.tree("data/runs/p") == local.tree("data/runs/p"), "{}", logs(&cluster));
     assert_eq!(cluster.run("p.toml", &SLURM).stages("cached").len(), 8);
 }
@@ -65,7 +70,7 @@ fn names_and_paths_reach_a_job_as_text() {
     sandbox.write(&file, command(odd, &[], &[], "echo done > \"$FLOWTUNE_OUT/x\""));
     let mut run = sandbox.command(&["run", &file, "--executor", "slurm"]);
     Outcome::from(run.env("FLOWTUNE_DATA", odd).output().unwrap()).exits(0);
-    wait_for_an_empty_queue();
+    wait_for_jobs(&sandbox);
     assert_eq!(sandbox.read(&format!("{odd}/runs/{odd}/{odd}/x")), "done\n");
     assert!(!sandbox.tree("").keys().any(|path| path.ends_with("pwned")));
 }
@@ -80,7 +85,7 @@ fn a_job_gets_its_resources_and_can_be_cancelled() {
     sandbox.wait_for("started");
     assert_eq!(slurm("squeue", &["--noheader", "--jobs", &job, "--format=%j %C %m %l"]), "p/a 2 100M 1:30:00\n");
     sandbox.flowtune(&["cancel", "p.toml"]).exits(0).says("Cancelled 2 jobs");
-    wait_for_an_empty_queue();
+    wait_for_jobs(&sandbox);
     assert!(sandbox.tree("data/cache/results").is_empty());
     let refused = sandbox.flowtune(&["run", "p.toml", "--executor", "slurm", "--set", "resources.partition=absent"]);
     refused.exits(1).says("cannot submit `a`").says("partition");
@@ -97,12 +102,12 @@ fn a_job_checks_its_own_needs_and_files() {
     // As when Slurm has forgotten the job that this one waits for.
     slurm("scontrol", &["update", &format!("JobId={job}"), "Dependency="]);
     wait_until("the job to refuse", || logs(&sandbox).contains("the cache has no result for `a`"));
-    wait_until("it to leave the queue", || slurm("squeue", &["--noheader"]).lines().count() == 1);
+    wait_until("it to leave the queue", || jobs_in_queue(&sandbox) == 1);
 
     sandbox.run("p.toml", &SLURM);
     sandbox.write("in.txt", "new");
     sandbox.write("go", "");
-    wait_for_an_empty_queue();
+    wait_for_jobs(&sandbox);
     assert!(logs(&sandbox).contains("has changed since run") && !sandbox.path("ran").exists());
 }
 
@@ -119,7 +124,7 @@ fn warned_of_its_time_limit_a_job_checkpoints_and_requeues_itself() {
     );
     // Slurm looks at time limits twice a minute, so the warning comes 30 to 75 s into the job.
     sandbox.run("p.toml", &[&SLURM[..], &["--set", "resources.time=1m"]].concat());
-    wait_for_an_empty_queue();
+    wait_for_jobs(&sandbox);
     assert!(sandbox.path("data/runs/p/b/x").exists(), "{}", logs(&sandbox));
     assert_eq!(sandbox.read("data/runs/p/b/x"), "saved\n");
 }

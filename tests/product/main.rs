@@ -5,6 +5,7 @@ mod engine_files;
 mod engine_random;
 mod engine_slurm;
 mod engine_sweeps;
+mod engine_training;
 mod engine_trials;
 mod engine_upkeep;
 mod report;
