@@ -25,8 +25,12 @@ impl Runs {
             let record = run.record()?;
             let statuses: Vec<_> = record.stages.iter().map(|stage| stage.status).collect();
             let work = text::seconds(record.stages.iter().map(|stage| stage.seconds).sum());
-            let causes =
-                previous.iter().flat_map(|previous| differences(previous, &record).0).next().unwrap_or_default();
+            let causes = match &previous.map(|previous| differences(&previous, &record).0).unwrap_or_default()[..] {
+                [first, more @ ..] if !more.is_empty() => {
+                    format!("{first} (and {})", text::count(more.len(), "other stage"))
+                }
+                causes => causes.concat(),
+            };
             rows.push([run.name(), run.id, text::when(&record.made), tally(&statuses), work, causes]);
             previous = Some(record);
         }

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -34,8 +36,19 @@ impl PipelineOptions {
     }
 
     pub fn open(&self) -> Result<Session> {
-        Session::open(self.check()?, Store::open()?)
+        open(self.check()?)
     }
+}
+
+/// Opens a session, and explains the wait if hashing the pipeline's files takes long.
+pub fn open(pipeline: Pipeline) -> Result<Session> {
+    let (_opening, opened) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if opened.recv_timeout(Duration::from_secs(2)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            eprintln!("Hashing new or changed input files. Later runs remember them.");
+        }
+    });
+    Session::open(pipeline, Store::open()?)
 }
 
 pub fn check_device(device: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::options::{PipelineOptions, check_device, start_threads};
+use super::options::{PipelineOptions, check_device, open, start_threads};
 use super::progress::Reporter;
 use super::text;
 use crate::engine::{Outcome, Session, SlurmJob, Status, Store, Submitted, interrupt, stem};
@@ -45,7 +45,7 @@ impl Run {
         let (start, pipeline) = (Instant::now(), self.pipeline.check()?);
         let wanted = pipeline.select(self.until.as_deref())?;
         let threads = start_threads(self.threads)?;
-        let session = Session::open(pipeline, Store::open()?)?;
+        let session = open(pipeline)?;
         let reporter = Reporter::new(&session.pipeline, self.json);
         if let Executor::Slurm = self.executor {
             self.say(&submit(&session, &wanted, &reporter)?);

@@ -11,3 +11,23 @@ pub fn digest(kind: &str) -> &'static str {
 pub fn build() -> String {
     format!("{}+{}", env!("CARGO_PKG_VERSION"), env!("FLOWTUNE_SOURCE"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reaches(kind: &str, unit: &str) -> bool {
+        KINDS.iter().find(|entry| entry.0 == kind).unwrap().2.contains(&unit)
+    }
+
+    #[test]
+    fn editing_a_model_retrains_and_editing_the_report_does_not() {
+        for unit in ["models", "tensor", "train", "fields", "stages::training"] {
+            assert!(reaches("pretrain", unit) && reaches("dpo", unit), "{unit}");
+        }
+        for unit in ["report", "stages::report", "stages::evaluate", "formats", "engine", "cli"] {
+            assert!(!reaches("pretrain", unit) && !reaches("dpo", unit), "{unit}");
+        }
+        assert!(reaches("report", "report") && !reaches("report", "models") && !reaches("ingest", "models"));
+    }
+}

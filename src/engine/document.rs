@@ -123,7 +123,9 @@ impl Document {
     /// As [`Document::problem`], but at the key or string `word` below `path`, if there is one.
     pub fn problem_at_word(&self, path: &[&str], word: Option<&str>, message: impl Into<String>) -> Problem {
         let wrote_it = |(set, text): &(&Vec<String>, &String)| {
-            overlap(set, path) && (set.len() <= path.len() || word.is_some_and(|word| text.contains(word)))
+            // A fault somewhere in one parameter is likelier to be in the part that was set.
+            let within = word.map_or(path.len() > 2, |word| text.contains(word));
+            overlap(set, path) && (set.len() <= path.len() || within)
         };
         let argument = self.set_paths.iter().zip(&self.request.sets).rfind(wrote_it);
         let place = argument.map(|(_, text)| Place::Argument(format!("--set {text}"))).or_else(|| {

@@ -116,14 +116,16 @@ pub fn hash(root: &Path, files: &[(String, Metadata)]) -> Result<Outputs> {
     }
 }
 
-/// Makes what a stage wrote read-only and independent of all else, for those whom the cache's `mode` lets read.
+/// Makes what a stage wrote read-only and independent of all else. `mode` is the cache's.
 pub fn freeze(root: &Path, mode: u32) -> Result<()> {
     // Set back by a clock's tick, the time of the last write shows even an edit that follows at once.
     let written = SystemTime::now() - Duration::from_secs(2);
+    // Whoever may write to the cache shares it. Nobody else gains access to what the stage kept private.
+    let sharers = (mode & 0o222) / 2 * 7;
     for (name, file) in survey(root)? {
         let path = root.join(&name);
         for folder in path.ancestors().skip(usize::from(!file.is_dir())).take_while(|folder| *folder != root) {
-            fs::set_permissions(folder, Permissions::from_mode(mode))?;
+            fs::set_permissions(folder, Permissions::from_mode(folder.metadata()?.mode() | sharers))?;
         }
         if file.is_dir() {
             continue;
@@ -138,7 +140,8 @@ pub fn freeze(root: &Path, mode: u32) -> Result<()> {
         }
         let opened = File::open(&path).with_context(|| format!("cannot read the output {name}"))?;
         let file = opened.metadata()?;
-        opened.set_permissions(Permissions::from_mode(mode & if file.mode() & 0o100 == 0 { 0o444 } else { 0o555 }))?;
+        let allowed = if file.mode() & 0o100 == 0 { 0o444 } else { 0o555 };
+        opened.set_permissions(Permissions::from_mode((file.mode() | sharers) & mode & allowed))?;
         opened.set_modified(written)?;
         // A network disk may report that it is full only now. A small file lost to a power cut is noticed as damage.
         if file.len() >= 1 << 20 {

@@ -39,7 +39,7 @@ impl Matrix {
         if let Some(matrix) = document.table.get("matrix") {
             flatten(matrix, &mut vec!["matrix"], &mut written);
         }
-        let (mut axes, mut combinations) = (Vec::<Axis>::new(), 1usize);
+        let mut axes = Vec::<Axis>::new();
         for (path, value) in written {
             let key = path[1..].join(".");
             let mut values = match value {
@@ -59,8 +59,7 @@ impl Matrix {
                 values = vec![document.table["seed"].clone()];
             }
             axes.retain(|axis| axis.key != key);
-            combinations =
-                axes.iter().map(|axis| axis.values.len()).fold(values.len(), usize::saturating_mul).max(combinations);
+            let combinations = axes.iter().map(|axis| axis.values.len()).fold(values.len(), usize::saturating_mul);
             if combinations > MAX_COMBINATIONS || axes.len() == MAX_AXES {
                 let message =
                     format!("the matrix is past the limit of {MAX_COMBINATIONS} combinations on {MAX_AXES} axes");

@@ -28,6 +28,8 @@ use super::store::Store;
 /// How long before its time limit a job is told to checkpoint. Slurm may be up to a minute earlier still.
 const WARNING_SECONDS: u64 = 120;
 
+const BINARY: &str = "flowtune";
+
 /// What the jobs of one run read, in `slurm/<stem>/<id>/run.json`.
 #[derive(Serialize, Deserialize)]
 struct Submission {
@@ -131,6 +133,9 @@ impl Session {
         };
         disk::write_json(&folder.join("run.json"), &submission, self.store.cache.file_mode())?;
 
+        // The link keeps this build for the jobs if flowtune is rebuilt. Across file systems, they use it where it is.
+        fs::hard_link(std::env::current_exe()?, folder.join(BINARY)).ok();
+
         // For each stage with a job: its id, and whether it is new.
         let mut jobs: HashMap<usize, (String, bool)> = HashMap::new();
         for (index, stage) in stages.iter().enumerate().filter(|(index, _)| wanted[*index]) {
@@ -183,7 +188,8 @@ impl Session {
         sbatch.args(resources.sbatch.iter().flatten());
 
         let quote = |path: &Path| anyhow::Ok(shlex::bytes::try_quote(path.as_os_str().as_bytes())?.into_owned());
-        let (binary, log) = (quote(&std::env::current_exe()?)?, quote(&folder.join(format!("{}.log", stage.name)))?);
+        let binary = if folder.join(BINARY).exists() { folder.join(BINARY) } else { std::env::current_exe()? };
+        let (binary, log) = (quote(&binary)?, quote(&folder.join(format!("{}.log", stage.name)))?);
         let (run, name) = (quote(&folder.join("run.json"))?, quote(Path::new(&stage.name))?);
         let script: [&[u8]; 9] =
             [b"#!/bin/sh\nexec ", &binary, b" job -- ", &run, b" ", &name, b" >>", &log, b" 2>&1\n"];
@@ -259,6 +265,9 @@ impl SlurmJob {
         let complete = outcomes.iter().zip(&self.wanted).all(|(outcome, wanted)| outcome.stored.is_some() || !wanted);
         if failed || (complete && changed) {
             session.record(&outcomes)?;
+        }
+        if outcomes.iter().all(|outcome| outcome.stored.is_some()) {
+            disk::remove(&session.store.job_logs(&session.pipeline.stem(), &session.id).join(BINARY))?;
         }
         Ok(())
     }

@@ -89,7 +89,9 @@ impl Store {
         }
         drop(gate);
         if !dry_run {
-            removed.iter().try_for_each(|garbage| disk::remove(&garbage.path))?;
+            // One that cannot be removed does not keep the others.
+            let removals: Vec<_> = removed.iter().map(|garbage| disk::remove(&garbage.path)).collect();
+            removals.into_iter().collect::<Result<()>>()?;
         }
         Ok(Collected { removed, remaining_bytes })
     }

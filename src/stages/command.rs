@@ -1,6 +1,7 @@
 //! The `command` kind: any shell command as a cached stage.
 
 use std::collections::HashSet;
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::process::{ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -22,7 +23,7 @@ pub struct Command {
     /// The files, folders or globs that it reads, its own scripts included. It runs again when one of them changes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<String>,
-    /// In a sweep, run once on every variant of the needs. `$FLOWTUNE_IN_<stage>` then holds a folder on each line.
+    /// In a sweep, run once on every variant of the needs. `$FLOWTUNE_IN_<stage>` then holds a folder for each.
     #[serde(default)]
     gather: bool,
 }
@@ -46,13 +47,19 @@ impl Kind for Command {
         shell.arg("-c").arg(&self.run).current_dir(job.folder());
         shell.stdin(Stdio::null()).stdout(job.log_file()?).stderr(job.log_file()?);
         shell.env("FLOWTUNE_OUT", job.out()).env("FLOWTUNE_CHECKPOINT", job.checkpoint_dir());
+        let gathered = self.gather.then(|| tempfile::tempdir_in(job.out().with_file_name(""))).transpose()?;
         let mut variables = HashSet::new();
         for variants in job.all_inputs().chunk_by(|a, b| a.stage() == b.stage()) {
-            let folders: Vec<_> = variants.iter().map(|input| input.path().as_os_str()).collect();
+            let mut folder = variants[0].path().to_owned();
+            if let Some(gathered) = &gathered {
+                folder = gathered.path().join(variants[0].stage());
+                std::fs::create_dir(&folder)?;
+                variants.iter().try_for_each(|input| symlink(input.path(), folder.join(input.name())))?;
+            }
             // A shell can name only variables made of letters, digits and underscores.
             let name =
                 format!("FLOWTUNE_IN_{}", variants[0].stage().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-            shell.env(&name, folders.join("\n".as_ref()));
+            shell.env(&name, folder);
             ensure!(variables.insert(name.clone()), "two needs would both be ${name}; rename one");
         }
         let status = supervise(shell, job)?;

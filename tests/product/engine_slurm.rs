@@ -30,7 +30,8 @@ pub fn wait_for_jobs(sandbox: &Sandbox) {
 }
 
 fn logs(sandbox: &Sandbox) -> String {
-    sandbox.tree("data/slurm").values().map(|log| String::from_utf8_lossy(log)).collect()
+    let logs = glob::glob(sandbox.path("data/slurm/*/*/*.log").to_str().unwrap()).unwrap();
+    logs.map(|log| std::fs::read_to_string(log.unwrap()).unwrap()).collect()
 }
 
 #[test]

@@ -8,12 +8,7 @@ pub fn sweep() -> String {
         command("shared", &[], &[], "printf abcdef > \"$FLOWTUNE_OUT/x\""),
         command("sized", &["shared"], &[], "head -c ${matrix.size} \"$FLOWTUNE_IN_shared/x\" > \"$FLOWTUNE_OUT/x\""),
         command("tagged", &["sized"], &[], "echo $(cat \"$FLOWTUNE_IN_sized/x\")-${matrix.tag} > \"$FLOWTUNE_OUT/x\""),
-        command(
-            "all",
-            &["tagged"],
-            &[],
-            "echo \"$FLOWTUNE_IN_tagged\" | while read -r d; do cat \"$d/x\"; done > \"$FLOWTUNE_OUT/x\"",
-        ),
+        command("all", &["tagged"], &[], "cat $FLOWTUNE_IN_tagged/tagged@size=*/x > $FLOWTUNE_OUT/x"),
     ];
     format!("[matrix]\nsize = [1, 2]\ntag = ['p', 'q']\n{}gather = true\n", stages.concat())
 }

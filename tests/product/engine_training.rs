@@ -18,7 +18,7 @@ data = { kind = "ingest", needs = ["flow"] }
 windows = { kind = "split", needs = ["data"], history = 2, horizon = 1 }
 base = { kind = "pretrain", needs = ["windows"], model = { name = "fno", width = 4, layers = 1, head_width = 8 }, steps = 20 }
 candidates = { kind = "sample", needs = ["windows", "base"], pairs = 10 }
-pairs = { kind = "rank", needs = ["windows", "candidates"], metric = "ssim" }
+pairs = { kind = "rank", needs = ["windows", "candidates"], metric = { name = "ssim", size = 5 } }
 scorer = { kind = "fit", needs = ["windows", "candidates", "pairs"], steps = 20 }
 tuned = { kind = "dpo", needs = ["windows", "base", "scorer"], steps = 5 }
 control = { kind = "pretrain", needs = ["windows", "base"], steps = 5 }

@@ -216,6 +216,16 @@ fn links_in_a_result_become_copies() {
 }
 
 #[test]
+fn a_private_output_stays_private() {
+    let sandbox = Sandbox::new();
+    fs::create_dir_all(sandbox.path("data/cache")).unwrap();
+    fs::set_permissions(sandbox.path("data/cache"), Permissions::from_mode(0o755)).unwrap();
+    sandbox.write("p.toml", command("a", &[], &[], "umask 077; touch $FLOWTUNE_OUT/x"));
+    sandbox.run("p.toml", &[]);
+    assert_eq!(fs::metadata(sandbox.path("data/runs/p/a/x")).unwrap().permissions().mode() & 0o777, 0o400);
+}
+
+#[test]
 fn an_interrupted_command_publishes_nothing_and_keeps_its_checkpoint() {
     for signal in [Signal::INT, Signal::TERM] {
         let sandbox = Sandbox::new();
