@@ -82,7 +82,8 @@ pub fn budget(models: &[Model], cast: &Cast) -> Option<Markup> {
         html! {
             p {
                 "The tuned weights are blended with the base's, from α = 0 (the base) to 1 (fully tuned). The blend "
-                "that is kept has the best score on validation windows among those whose MSE is within the budget."
+                "that is kept has the best score on validation windows among those whose MSE is within the budget. "
+                "The score is the ranking metric, negated where lower is better."
             }
             @for (model, _) in kept.iter().filter(|(_, blend)| blend.alpha == 0.0) { (unchanged(&model.name)) }
             div.narrow {

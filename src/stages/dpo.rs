@@ -13,7 +13,7 @@ use crate::models::{Method, Model, Training};
 use crate::tables;
 use crate::tensor::Parameters;
 use crate::train::fit::{Schedule, fit};
-use crate::train::lessons::{Curriculum, examine, number};
+use crate::train::lessons::Curriculum;
 use crate::tune::budget;
 use crate::tune::dpo::{Trained, Tuning};
 use crate::tune::scorer::Scorer;
@@ -127,9 +127,11 @@ impl Dpo {
     ) -> Result<()> {
         job.set_message("trying blends against the MSE budget");
         let (network, rows) = (model.forecaster()?, windows.of_split(VALIDATION, Some(BUDGET_WINDOWS))?);
-        let blends = budget::spend(&model.parameters, base, self.mse_budget, || {
-            examine(windows, &rows, &network, |lesson, forecast| number(&scorer.total(forecast, &lesson.truth)?))
-        })?;
+        let examine = || {
+            ensure!(!job.interrupted(), "interrupted");
+            budget::examine(windows, &rows, &network, &scorer.metric)
+        };
+        let blends = budget::spend(&model.parameters, base, self.mse_budget, examine)?;
         if blends[0].kept {
             job.summary(
                 "No blend scored better than the base within the MSE budget (α = 0), so the model is unchanged.",

@@ -83,7 +83,7 @@ table! {
         alpha: f64,
         /// The mean squared error on validation windows, as a multiple of the base's.
         mse_ratio: f64,
-        /// The scorer's mean score on them.
+        /// The ranking metric on them, negated where lower is better.
         score: f64,
         /// Whether this is the blend that was saved.
         kept: bool,

@@ -112,21 +112,15 @@ impl<'a> Curriculum<'a> {
     }
 }
 
-/// Over held-out windows: the mean squared error in normalised units, and the mean of a further score of each forecast.
-pub fn examine(
-    windows: &Windows,
-    rows: &[&WindowRow],
-    network: &Network,
-    score: impl Fn(&Lesson, &Tensor) -> Result<f64> + Sync,
-) -> Result<(f64, f64)> {
+/// The mean squared error over held-out windows, in normalised units.
+pub fn examine(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<f64> {
     let of_window = |&row: &&WindowRow| {
         let lesson = Lesson::load(windows, &[row], network)?;
-        let forecast = network.predict(&lesson.batch, None)?;
-        Ok([number(&lesson.squared_error(&forecast)?)?, lesson.truth.count()?, score(&lesson, &forecast)?])
+        Ok([number(&lesson.squared_error(&network.predict(&lesson.batch, None)?)?)?, lesson.truth.count()?])
     };
     let each = rows.par_iter().map(of_window).collect::<Result<Vec<_>>>()?;
-    let [error, present, score] = [0, 1, 2].map(|index| each.iter().map(|sums| sums[index]).sum::<f64>());
-    Ok((error / present.max(1.0), score / rows.len() as f64))
+    let [error, present] = [0, 1].map(|index| each.iter().map(|sums| sums[index]).sum::<f64>());
+    Ok(error / present.max(1.0))
 }
 
 pub fn number(scalar: &Tensor) -> Result<f64> {

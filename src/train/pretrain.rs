@@ -41,6 +41,6 @@ impl Objective for Pretraining<'_> {
     }
 
     fn validate(&self) -> Result<Option<f64>> {
-        Ok(Some(examine(self.windows, &self.validation, &self.forecaster, |_, _| Ok(0.0))?.0))
+        examine(self.windows, &self.validation, &self.forecaster).map(Some)
     }
 }
