@@ -5,6 +5,7 @@ mod frame;
 mod history;
 mod options;
 mod plan;
+mod predict;
 mod progress;
 mod query;
 mod run;
@@ -38,6 +39,8 @@ enum Command {
     Show(show::Show),
     /// Run SQL over a run's tables
     Query(query::Query),
+    /// Forecast from a saved model
+    Predict(predict::Predict),
     /// List a pipeline's past runs
     Runs(history::Runs),
     /// Show what differs between two runs, in causes and in results
@@ -83,6 +86,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Plan(plan) => return plan.execute(out),
         Command::Show(show) => show.execute(out)?,
         Command::Query(query) => query.execute(out)?,
+        Command::Predict(predict) => predict.execute(out)?,
         Command::Runs(runs) => runs.execute(out)?,
         Command::Diff(diff) => diff.execute(out)?,
         Command::Cancel(cancel) => cancel.execute(out)?,

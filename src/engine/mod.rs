@@ -48,5 +48,6 @@ pub use schedule::Event;
 pub use schema::pipeline_schema;
 pub use session::{Outcome, Session};
 pub use slurm::{SlurmJob, Submitted};
+pub use sources::expand;
 pub use store::{Store, stem};
 pub use upkeep::Limits;

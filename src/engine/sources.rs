@@ -89,7 +89,7 @@ fn first_match<'a>(bases: &[&'a Path], pattern: &str, hidden: bool) -> Result<(&
 }
 
 /// The files that a path, folder or glob stands for, in natural order. `hidden` takes a folder's dot files too.
-fn expand(base: &Path, pattern: &str, hidden: bool) -> Result<Vec<SourceFile>> {
+pub fn expand(base: &Path, pattern: &str, hidden: bool) -> Result<Vec<SourceFile>> {
     ensure!(!pattern.is_empty(), "the path is empty");
     let (mut root, pattern) = match pattern.strip_prefix("~/") {
         Some(rest) => (std::env::home_dir().context("there is no home folder for `~`")?, Path::new(rest)),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::Fields;
 use super::tile::Tile;
-use crate::tables::WindowRow;
+use crate::tables::{FrameRow, WindowRow};
 
 pub const TRAIN: &str = "train";
 pub const VALIDATION: &str = "validation";
@@ -139,7 +139,7 @@ impl Splitter<'_> {
             let mut gaps: Vec<f64> = frames.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
             gaps.sort_by(f64::total_cmp);
             let usual = gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(1.0);
-            let runs = frames[steps].chunk_by(|a, b| (b.time - a.time - usual).abs() <= STEP_TOLERANCE * usual);
+            let runs = frames[steps].chunk_by(|a, b| is_about(b.time - a.time, usual));
             stretches.extend(runs.filter(|run| run.len() >= self.span).map(|run| Stretch {
                 split: split.to_owned(),
                 trajectory,
@@ -160,6 +160,15 @@ impl Splitter<'_> {
         let digest = hasher.finalize();
         i64::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index])) & i64::MAX
     }
+}
+
+/// Whether a step in time is the usual one.
+pub fn is_about(step: f64, usual: f64) -> bool {
+    (step - usual).abs() <= STEP_TOLERANCE * usual
+}
+
+pub fn evenly_spaced(frames: &[FrameRow]) -> bool {
+    frames.windows(2).all(|pair| is_about(pair[1].time - pair[0].time, frames[1].time - frames[0].time))
 }
 
 /// Cuts `0..count` in three. Validation and test get `least` items or more, at the cost of training.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::geometry::Geometry;
 use super::normalisation::Channel;
+use super::split::Stretch;
+use super::store::Fields;
 use super::variable::Role;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,25 @@ pub struct Task {
     pub forcing: Vec<Channel>,
     pub statics: Vec<Channel>,
     pub parameters: Vec<Channel>,
+    pub source: Origin,
+}
+
+/// How the first training data was read and timed, so that a saved model can read new data alike.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Those of `ingest`.
+    pub settings: serde_json::Value,
+    pub time_units: Option<String>,
+    pub time_step: f64,
+}
+
+impl Origin {
+    /// `stretch` holds a window, and so two frames or more.
+    pub fn of(fields: &Fields, stretch: &Stretch) -> Self {
+        let frames = &fields.frames[stretch.trajectory][stretch.steps.clone()];
+        let time_step = (frames[frames.len() - 1].time - frames[0].time) / (frames.len() - 1) as f64;
+        Self { settings: fields.settings.clone(), time_units: fields.layout.time_units.clone(), time_step }
+    }
 }
 
 impl Task {

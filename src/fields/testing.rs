@@ -50,6 +50,16 @@ pub fn channel() -> Channel {
 
 /// To forecast that one channel.
 pub fn task(shape: &[usize], history: usize, horizon: usize) -> Task {
-    let (forcing, statics, parameters) = Default::default();
-    Task { history, horizon, geometry: grid(shape), tile: None, state: vec![channel()], forcing, statics, parameters }
+    let (forcing, statics, parameters, source) = Default::default();
+    Task {
+        history,
+        horizon,
+        geometry: grid(shape),
+        tile: None,
+        state: vec![channel()],
+        forcing,
+        statics,
+        parameters,
+        source,
+    }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::geometry::Geometry;
+use super::split::evenly_spaced;
 use super::store::{Fields, interleave};
 use super::task::Task;
 use super::tile::Tile;
@@ -15,8 +16,11 @@ use crate::tables::{self, WindowRow};
 pub const TASK_FILE: &str = "task.json";
 
 /// What a forecaster is told about a window, in physical units, channels last.
+#[derive(Clone)]
 pub struct Sample {
     pub window: i64,
+    /// Frames to forecast. Beyond its own horizon, a network goes on from its own forecasts.
+    pub horizon: usize,
     pub geometry: Geometry,
     /// `[cells, history, channels]`. A missing value takes the cell's nearest one in time, and is NaN if it has none.
     pub history: Vec<f32>,
@@ -58,11 +62,27 @@ impl Windows {
     pub fn open<'a>(folder: &Path, data: impl IntoIterator<Item = (&'a str, &'a Path)>) -> Result<Self> {
         let task = std::fs::read(folder.join(TASK_FILE)).with_context(|| format!("cannot read {TASK_FILE}"))?;
         let data = data.into_iter().map(|(name, folder)| Ok((name.to_owned(), Fields::open(folder)?)));
-        Ok(Self {
-            task: serde_json::from_slice(&task)?,
-            rows: tables::read(folder)?,
-            data: data.collect::<Result<_>>()?,
-        })
+        Ok(Self::new(serde_json::from_slice(&task)?, tables::read(folder)?, data.collect::<Result<Vec<_>>>()?))
+    }
+
+    pub(super) fn new(task: Task, rows: Vec<WindowRow>, data: impl IntoIterator<Item = (String, Fields)>) -> Self {
+        Self { task, rows, data: data.into_iter().collect() }
+    }
+
+    /// The same windows with another horizon, less those that would then leave their split or span a gap in time.
+    pub fn with_horizon(mut self, horizon: usize) -> Self {
+        let (history, mut ends) = (self.task.history, HashMap::new());
+        for row in &self.rows {
+            let end = ends.entry((&row.data, row.trajectory, &row.split)).or_insert(0);
+            *end = (row.start + history + self.task.horizon).max(*end);
+        }
+        let fits = |row: &&WindowRow| {
+            let (end, frames) = (row.start + history + horizon, &self.data[&row.data].frames[row.trajectory]);
+            end <= ends[&(&row.data, row.trajectory, &row.split)] && evenly_spaced(&frames[row.start..end])
+        };
+        self.rows = self.rows.iter().filter(fits).cloned().collect();
+        self.task.horizon = horizon;
+        self
     }
 
     /// The splits' names, in the order of their first windows.
@@ -108,6 +128,7 @@ impl Windows {
         }
         Ok(Sample {
             window: window.window,
+            horizon,
             geometry: self.geometry(window)?,
             history: past,
             forcing: self.read(window, Role::Forcing, 0, history + horizon)?,

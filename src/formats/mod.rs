@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-pub use self::hdf5::WellWriter;
+pub use self::hdf5::{ForecastWriter, WellWriter};
 pub use collection::{Collection, NamedFile};
 pub use cut::Pooling;
 pub use request::{OneOrEach, Request};

@@ -5,6 +5,7 @@ use candle_core::Tensor;
 
 use crate::fields::{Batch, Sample, Task};
 use crate::models::Network;
+use crate::models::rollout::roll_out;
 
 pub trait Forecaster: Sync {
     /// For each sample, `[cells, horizon, channels]` within bounds. A cell that has no history is NaN.
@@ -16,10 +17,10 @@ pub struct Persistence<'a>(pub &'a Task);
 
 impl Forecaster for Persistence<'_> {
     fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>> {
-        let (Task { history, horizon, .. }, channels) = (self.0, self.0.state.len());
+        let (history, channels) = (self.0.history, self.0.state.len());
         let repeat = |sample: &Sample| {
             let last = sample.history.chunks_exact(history * channels).map(|cell| &cell[cell.len() - channels..]);
-            last.flat_map(|last| last.iter().cycle().take(horizon * channels)).copied().collect()
+            last.flat_map(|last| last.iter().cycle().take(sample.horizon * channels)).copied().collect()
         };
         Ok(samples.iter().map(repeat).collect())
     }
@@ -27,7 +28,10 @@ impl Forecaster for Persistence<'_> {
 
 impl Forecaster for Network<'_> {
     fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>> {
-        self.physical(samples, &self.predict(&Batch::new(samples, self.task(), self.device())?, None)?)
+        let once = |samples: &[Sample]| {
+            self.physical(samples, &self.predict(&Batch::new(samples, self.task(), self.device())?, None)?)
+        };
+        if samples[0].horizon == self.task().horizon { once(samples) } else { roll_out(self.task(), samples, once) }
     }
 }
 

@@ -14,6 +14,7 @@ pub mod head;
 mod increment;
 mod model;
 mod network;
+mod rollout;
 mod tiling;
 pub mod unet;
 pub mod vit;

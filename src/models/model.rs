@@ -56,6 +56,7 @@ impl Model {
         task.state = task.state.iter().zip(&data.state).map(adopt).collect();
         (task.forcing, task.statics, task.parameters) =
             (data.forcing.clone(), data.statics.clone(), data.parameters.clone());
+        task.source = data.source.clone();
         self
     }
 

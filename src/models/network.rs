@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use candle_core::{D, Device, Tensor};
 
-use crate::fields::{Batch, Geometry, Task};
+use crate::fields::{Batch, Boundary, Geometry, Task};
 use crate::models::features::Features;
 use crate::models::head::{self, Transform};
 use crate::models::tiling::Tiling;
@@ -88,8 +88,8 @@ impl<'a> Network<'a> {
         let trained = task.training_geometry().shape();
         let (mut backbone, mut tiling) = (self.trained.clone(), None);
         if shape != trained && backbone.has_fixed_shape() {
-            if task.tile.is_some() && shape.iter().zip(&trained).all(|(grid, tile)| grid >= tile) {
-                tiling = Some(Tiling::new(&shape, &trained, &self.scope)?);
+            if task.tile.is_some() || is_other_extent(&task.geometry, geometry) {
+                tiling = Some(Tiling::new(&shape, &trained));
             } else {
                 let refusal = || format!("a model trained on a grid of {trained:?} cannot take one of {shape:?}");
                 backbone = build(self.card, geometry, &self.scope).with_context(refusal)?;
@@ -103,4 +103,14 @@ impl<'a> Network<'a> {
 
 fn build(card: &Card, geometry: &Geometry, scope: &Scope) -> Result<Arc<dyn Backbone>> {
     Ok(card.architecture.build(&Features::layout(&card.task, geometry)?, &scope.at("backbone"))?.into())
+}
+
+/// Whether a grid is more or less of the same cells, to be tiled, and not the same domain at another resolution.
+fn is_other_extent(trained: &Geometry, given: &Geometry) -> bool {
+    let (Geometry::Grid(trained), Geometry::Grid(given)) = (trained, given) else { return false };
+    trained.iter().zip(given).all(|(own, other)| {
+        let same_cells = (other.mean_spacing() / own.mean_spacing() - 1.0).abs() < 0.01;
+        // Part of a periodic axis is not periodic, so such an axis can only have been refined.
+        same_cells && (own.size == other.size || own.boundary != Boundary::Periodic)
+    })
 }

@@ -1,70 +1,148 @@
-//! Covers a grid with the overlapping tiles that a backbone was trained on, and blends their forecasts.
+//! Covers a grid with the overlapping tiles that a backbone was trained on, and blends their forecasts. Along an axis
+//! that is shorter than a tile, the last cell is repeated.
+
+use std::f64::consts::PI;
+use std::sync::Arc;
 
 use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::fields::Tile;
-use crate::tensor::Scope;
+use crate::tensor::fused::{self, Op};
 
 pub struct Tiling {
     shape: Vec<usize>,
-    /// Each tile's cells in the grid.
-    tiles: Vec<Tensor>,
-    /// `[tiles × cells, 1]`. A tile knows least near its edges. Each cell's weights add up to one.
-    weights: Tensor,
+    cover: Arc<Cover>,
+}
+
+/// Tile after tile, each cell's place in the grid and its weight there. A tile knows least near its edges. The
+/// weights of a place add up to one.
+struct Cover {
+    places: Vec<u32>,
+    weights: Vec<f32>,
+    cells: usize,
 }
 
 impl Tiling {
-    pub fn new(grid: &[usize], shape: &[usize], scope: &Scope) -> Result<Self> {
-        let height = |at: ndarray::IxDyn| -> f64 {
-            let along =
-                |axis: usize| (std::f64::consts::PI * (at[axis] as f64 + 0.5) / shape[axis] as f64).sin().powi(2);
-            (0..shape.len()).map(along).product()
-        };
-        let taper: Vec<f64> = ndarray::indices(shape).into_iter().map(height).collect();
-        let cells: Vec<usize> = Tile::cover(grid, shape).iter().flat_map(|tile| tile.runs(grid)).flatten().collect();
-        let mut totals = vec![0.0; grid.iter().product()];
-        cells.iter().zip(taper.iter().cycle()).for_each(|(&cell, height)| totals[cell] += height);
-        let weights = cells.iter().zip(taper.iter().cycle()).map(|(&cell, height)| height / totals[cell]);
-        let weights = scope.constant(weights.collect(), &[cells.len(), 1])?;
-        let indices = |cells: &[usize]| Tensor::from_iter(cells.iter().map(|&cell| cell as u32), weights.device());
-        Ok(Self {
-            shape: shape.to_vec(),
-            tiles: cells.chunks(taper.len()).map(indices).collect::<Result<_, _>>()?,
-            weights,
-        })
+    pub fn new(grid: &[usize], shape: &[usize]) -> Self {
+        let (mut places, mut weights) = (Vec::new(), Vec::new());
+        for Tile { origin, .. } in Tile::cover(grid, shape) {
+            let mut cells = vec![(0, 1.0)];
+            for ((&start, &length), &size) in origin.iter().zip(shape).zip(grid) {
+                let height = |at: usize| {
+                    if start + at < size { (PI * (at as f64 + 0.5) / length as f64).sin().powi(2) } else { 0.0 }
+                };
+                let line: Vec<_> = (0..length).map(|at| ((start + at).min(size - 1), height(at) as f32)).collect();
+                let crossed = cells.iter().flat_map(|&(place, weight)| {
+                    line.iter().map(move |(at, height)| (place * size + at, weight * height))
+                });
+                cells = crossed.collect();
+            }
+            places.extend(cells.iter().map(|cell| cell.0 as u32));
+            weights.extend(cells.iter().map(|cell| cell.1));
+        }
+        let mut totals = vec![0.0_f32; grid.iter().product()];
+        places.iter().zip(&weights).for_each(|(&place, weight)| totals[place as usize] += weight);
+        weights.iter_mut().zip(&places).for_each(|(weight, &place)| *weight /= totals[place as usize]);
+        Self { shape: shape.to_vec(), cover: Arc::new(Cover { places, weights, cells: totals.len() }) }
     }
 
     /// From `[batch, *grid, inputs]` to `[batch, *grid, outputs]`, by `forward` on each tile.
     pub fn apply(&self, input: &Tensor, forward: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let (batch, inputs) = (input.dim(0)?, input.dim(D::Minus1)?);
         let flat = input.reshape((batch, (), inputs))?;
-        let of_tile = |cells: &Tensor| {
-            let tile = flat.index_select(cells, 1)?.reshape([&[batch], &self.shape[..], &[inputs]].concat())?;
-            Ok(forward(&tile)?.flatten(1, self.shape.len())?)
+        let of_tile = |places: &[u32]| {
+            let tile = flat.index_select(&Tensor::new(places, input.device())?, 1)?;
+            forward(&tile.reshape([&[batch], &self.shape[..], &[inputs]].concat())?)
         };
-        let pieces = Tensor::cat(&self.tiles.iter().map(of_tile).collect::<Result<Vec<_>>>()?, 1)?;
-        let outputs = pieces.dim(2)?;
-        let blank = Tensor::zeros((batch, flat.dim(1)?, outputs), input.dtype(), input.device())?;
-        let blended = blank.index_add(&Tensor::cat(&self.tiles, 0)?, &pieces.broadcast_mul(&self.weights)?, 1)?;
-        Ok(blended.reshape([&input.dims()[..input.rank() - 1], &[outputs]].concat())?)
+        let tiles = self.cover.places.chunks(self.shape.iter().product()).map(of_tile).collect::<Result<Vec<_>>>()?;
+        let channels = tiles[0].dim(D::Minus1)?;
+        let dims = [&input.dims()[..input.rank() - 1], &[channels]].concat();
+        let blend = Blend { cover: self.cover.clone(), dims: dims.clone(), channels };
+        fused::apply(blend, &tiles.iter().collect::<Vec<_>>(), dims)
+    }
+}
+
+struct Blend {
+    cover: Arc<Cover>,
+    /// The output's.
+    dims: Vec<usize>,
+    channels: usize,
+}
+
+impl Blend {
+    /// Calls `visit` with the start of each of a tile's cells in that tile, its start in the output, and its weight.
+    fn each_cell(&self, tile: usize, tiles: usize, mut visit: impl FnMut(usize, usize, f32)) {
+        let Cover { places, weights, cells } = &*self.cover;
+        let length = places.len() / tiles;
+        for sample in 0..self.dims[0] {
+            for (cell, (&place, &weight)) in
+                places[tile * length..][..length].iter().zip(&weights[tile * length..]).enumerate()
+            {
+                visit(
+                    (sample * length + cell) * self.channels,
+                    (sample * cells + place as usize) * self.channels,
+                    weight,
+                );
+            }
+        }
+    }
+}
+
+impl Op for Blend {
+    type Saved = ();
+
+    fn plain(&self, tiles: &[Tensor]) -> Result<Tensor> {
+        let (Cover { places, weights, cells }, device) = (&*self.cover, tiles[0].device());
+        let flat = tiles.iter().map(|tile| tile.reshape((self.dims[0], (), self.channels)));
+        let pieces = Tensor::cat(&flat.collect::<Result<Vec<_>, _>>()?, 1)?;
+        let weights = Tensor::new(weights.as_slice(), device)?.to_dtype(pieces.dtype())?.unsqueeze(1)?;
+        let blank = Tensor::zeros((self.dims[0], *cells, self.channels), pieces.dtype(), device)?;
+        let blended = blank.index_add(&Tensor::new(places.as_slice(), device)?, &pieces.broadcast_mul(&weights)?, 1)?;
+        Ok(blended.reshape(self.dims.as_slice())?)
+    }
+
+    fn forward(&self, tiles: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
+        let mut blended = vec![0.0; self.dims.iter().product()];
+        for (number, tile) in tiles.iter().enumerate() {
+            self.each_cell(number, tiles.len(), |own, whole, weight| {
+                let cell = blended[whole..][..self.channels].iter_mut().zip(&tile[own..]);
+                cell.for_each(|(sum, value)| *sum += weight * value);
+            });
+        }
+        (blended, ())
+    }
+
+    fn backward(&self, tiles: &[&[f32]], _: &(), gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+        let of_tile = |number: usize| {
+            let mut slopes = vec![0.0; tiles[number].len()];
+            self.each_cell(number, tiles.len(), |own, whole, weight| {
+                let cell = slopes[own..][..self.channels].iter_mut().zip(&gradient[whole..]);
+                cell.for_each(|(slope, along)| *slope = weight * along);
+            });
+            slopes
+        };
+        (0..tiles.len()).map(of_tile).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use candle_core::Device;
-
     use super::*;
-    use crate::tensor::Parameters;
     use crate::tensor::check::{self, noise};
 
     #[test]
     fn tiles_of_a_pointwise_map_blend_to_the_whole() -> Result<()> {
-        let tiling = Tiling::new(&[11, 19], &[4, 8], &Parameters::new(0, &Device::Cpu).detached())?;
-        let input = noise(0, &[2, 11, 19, 3]);
-        let squared = |x: &[Tensor]| tiling.apply(&x[0], |tile| Ok(tile.sqr()?));
-        assert!(check::error(&squared(std::slice::from_ref(&input))?, &input.sqr()?)? < 1e-6);
-        check::finite_differences(&[input], squared)
+        check::on_random_sizes(8, [14, 20, 9, 9], |[rows, columns, height, width]| {
+            let (tiling, input) = (Tiling::new(&[rows, columns], &[height, width]), noise(0, &[2, rows, columns, 3]));
+            let squared = |x: &[Tensor]| {
+                tiling.apply(&x[0], |tile| {
+                    assert_eq!(tile.dims(), [2, height, width, 3]);
+                    Ok(tile.sqr()?)
+                })
+            };
+            assert!(check::error(&squared(std::slice::from_ref(&input))?, &input.sqr()?)? < 1e-6);
+            check::twins(&[input], squared)
+        })
     }
 }

@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 
 use crate::engine::Invalid;
 
+/// In a window's history, and in its horizon.
+pub const MOST_FRAMES: usize = 4096;
+
 pub fn require(key: &str, holds: bool, complaint: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(key, format!("`{key}` {complaint}"))) }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{at, at_least_one, require};
+use super::checks::{MOST_FRAMES, at, at_least_one, require, within};
 use super::named::Named;
 use super::needs;
 use crate::engine::{Input, Invalid, Job, Kind, Need};
@@ -27,11 +27,18 @@ pub struct Evaluate {
     splits: Option<Vec<String>>,
     /// Scores at most this many windows of each split, evenly spaced.
     max_windows: Option<usize>,
+    /// Frames to forecast, in place of the windows' own horizon. Beyond it, models go on from their own forecasts.
+    horizon: Option<usize>,
 }
 
 impl Default for Evaluate {
     fn default() -> Self {
-        Self { metrics: vec![Named(Metric::mse()), Named(Metric::nrmse_std())], splits: None, max_windows: None }
+        Self {
+            metrics: vec![Named(Metric::mse()), Named(Metric::nrmse_std())],
+            splits: None,
+            max_windows: None,
+            horizon: None,
+        }
     }
 }
 
@@ -51,6 +58,7 @@ impl Kind for Evaluate {
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
         require("splits", self.splits.as_ref().is_none_or(|splits| !splits.is_empty()), "must list at least one")?;
         self.max_windows.into_iter().try_for_each(|most| at_least_one("max_windows", most))?;
+        self.horizon.into_iter().try_for_each(|frames| within("horizon", frames, 1..=MOST_FRAMES))?;
         at("metrics", Metric::check_all(&self.listed()))
     }
 
@@ -62,6 +70,7 @@ impl Kind for Evaluate {
         let windows = needs::windows(job)?;
         let entrants = job.inputs("model").into_iter().map(|input| Entrant::load(job, input, &windows));
         let entrants = entrants.collect::<Result<Vec<_>>>()?;
+        let (splits, windows) = (self.splits(&windows)?, self.extended(windows));
         let mut metrics = self.listed();
         let mse = Metric::mse().label_among(&mut metrics);
         let mut contests = Vec::new();
@@ -93,7 +102,14 @@ impl Kind for Evaluate {
             forecasters.zip(&names).map(forecast).collect()
         };
 
-        let splits = self.splits(&windows).into_iter().map(|split| windows.of_split(split, self.max_windows));
+        let frames = windows.task.history + windows.task.horizon;
+        let splits = splits.iter().map(|split| {
+            ensure!(
+                windows.splits().contains(&split.as_str()),
+                "`{split}` never has {frames} frames in a row: lower `horizon`"
+            );
+            windows.of_split(split, self.max_windows)
+        });
         let splits = splits.collect::<Result<Vec<_>>>()?;
         job.set_total(splits.iter().map(Vec::len).sum::<usize>() as u64);
         let mut evaluation = Evaluation::create(job.out(), &windows, &names, &metrics)?;
@@ -124,14 +140,21 @@ impl Evaluate {
     }
 
     /// Test first, as the one that readers look for.
-    fn splits<'a>(&'a self, windows: &'a Windows) -> Vec<&'a str> {
+    fn splits(&self, windows: &Windows) -> Result<Vec<String>> {
         let mut splits: Vec<&str> = match &self.splits {
             Some(listed) => listed.iter().map(String::as_str).collect(),
             None => windows.splits().into_iter().filter(|&split| split != TRAIN).collect(),
         };
         splits.sort_by_key(|&split| (split != TEST, split == VALIDATION, split));
         splits.dedup();
-        splits
+        splits.into_iter().map(|split| windows.of_split(split, Some(1)).map(|_| split.to_owned())).collect()
+    }
+
+    fn extended(&self, windows: Windows) -> Windows {
+        match self.horizon {
+            Some(horizon) => windows.with_horizon(horizon),
+            None => windows,
+        }
     }
 }
 

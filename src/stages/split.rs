@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{at_least_one, require, within};
+use super::checks::{MOST_FRAMES, at_least_one, require, within};
 use crate::engine::{Input, Invalid, Job, Kind, Need};
-use crate::fields::{Channel, Fields, Role, SplitBy, Splitter, Stretch, TASK_FILE, TEST, TRAIN, Task, VALIDATION};
+use crate::fields::{
+    Channel, Fields, Origin, Role, SplitBy, Splitter, Stretch, TASK_FILE, TEST, TRAIN, Task, VALIDATION,
+};
 use crate::tables::{WindowRow, Writer};
-
-const MOST_FRAMES: usize = 4096;
 
 /// Cuts fields into windows, and measures the normalisation on the training frames.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -161,6 +161,7 @@ impl Split {
             forcing: Channel::measure(&data, Role::Forcing, false)?,
             statics: Channel::measure(&data, Role::Static, false)?,
             parameters: Channel::measure(&data, Role::Parameter, false)?,
+            source: Origin::of(first.fields, &parts[0].1[0]),
         })
     }
 }

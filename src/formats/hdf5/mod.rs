@@ -2,6 +2,7 @@
 
 mod array;
 mod deflate;
+mod forecast_writer;
 pub mod named;
 pub mod well;
 mod well_writer;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
 use hdf5::{File, Group, Location, MinorErrorCode};
 
+pub use forecast_writer::ForecastWriter;
 pub use well_writer::WellWriter;
 
 /// Opens a file for reading, or gives `None` if it is not HDF5.

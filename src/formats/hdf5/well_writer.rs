@@ -134,7 +134,7 @@ fn group(parent: &Group, name: &str) -> Result<Group> {
     Ok(parent.create_group_builder().obj_track_times(false).create(name)?)
 }
 
-fn array<T: H5Type>(parent: &Group, name: &str, shape: &[usize]) -> Result<Dataset> {
+pub(super) fn array<T: H5Type>(parent: &Group, name: &str, shape: &[usize]) -> Result<Dataset> {
     let builder = parent.new_dataset::<T>().obj_track_times(false).no_chunk();
     Ok(builder.alloc_time(Some(AllocTime::Early)).fill_time(FillTime::Never).shape(shape).create(name)?)
 }
@@ -148,7 +148,7 @@ fn scalar<T: H5Type>(object: &Location, name: &str, value: T) -> Result<()> {
     Ok(object.new_attr::<T>().create(name)?.write_scalar(&value)?)
 }
 
-fn text(object: &Location, name: &str, value: &str) -> Result<()> {
+pub(super) fn text(object: &Location, name: &str, value: &str) -> Result<()> {
     scalar(object, name, value.parse::<VarLenUnicode>()?)
 }
 

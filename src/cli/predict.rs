@@ -1,0 +1,113 @@
+//! `flowtune predict MODEL INPUT --output FILE`: forecasts from a model's folder alone.
+
+use std::io::Write;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use candle_core::Device;
+use clap::Args;
+use rayon::prelude::*;
+use serde::Deserialize;
+
+use super::options::start_threads;
+use super::text;
+use crate::engine::{Problem, expand};
+use crate::fields::{Fields, Outlook, Task};
+use crate::formats::{self, ForecastWriter, NamedFile, Request};
+use crate::models::{Forecaster, Model};
+
+/// 8 GB for one trajectory's forecast.
+const MOST_VALUES: usize = 1 << 31;
+
+#[derive(Args)]
+pub struct Predict {
+    /// A model's folder, such as data/runs/rbc/tuned
+    model: PathBuf,
+    /// Files, folders or globs. They are read as the model's training data was
+    #[arg(required = true)]
+    input: Vec<String>,
+    /// The HDF5 file to write
+    #[arg(long, short)]
+    output: PathBuf,
+    /// Frames to forecast. Beyond its own horizon, the model goes on from its own forecasts
+    #[arg(long, value_name = "N")]
+    horizon: Option<NonZeroU16>,
+    /// The first frame of history, counted from 0 [default: forecast from the last frames]
+    #[arg(long, value_name = "N")]
+    start: Option<usize>,
+    /// Read the input with another setting of `ingest`, such as 'variables=["sst"]' or 'crop={}'
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// How many threads to use [default: every CPU]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+}
+
+impl Predict {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let threads = start_threads(self.threads)?;
+        let model = Model::load(&self.model, &Device::Cpu).map_err(mistake)?;
+        // Beside the output, since the system's temporary folder may be small, and a rename cannot cross disks.
+        let beside = Path::new(".").join(self.output.with_file_name(""));
+        let scratch = tempfile::Builder::new().prefix(".flowtune").tempdir_in(&beside);
+        let scratch = scratch.with_context(|| format!("cannot write in {}", beside.display())).map_err(mistake)?;
+        let (layout, Outlook { windows, times }) = self.read(&model.card.task, scratch.path()).map_err(mistake)?;
+
+        let (draft, network, leads) = (scratch.path().join("forecast"), model.forecaster()?, windows.task.horizon);
+        let write = || {
+            let writer = ForecastWriter::create(&draft, &layout, windows.rows.len(), leads)?;
+            for rows in windows.rows.chunks(threads) {
+                let forecasts = rows.par_iter().map(|row| Ok(network.forecast(&[windows.sample(row)?])?.remove(0)));
+                for (row, values) in rows.iter().zip(forecasts.collect::<Result<Vec<_>>>()?) {
+                    writer.write(row.trajectory, &times[row.trajectory], &values)?;
+                }
+            }
+            writer.finish()?;
+            anyhow::Ok(std::fs::rename(&draft, &self.output)?)
+        };
+        write().with_context(|| format!("cannot make {}", self.output.display()))?;
+        let (leads, forecasts) = (text::count(leads, "frame"), text::count(windows.rows.len(), "forecast"));
+        Ok(writeln!(out, "Wrote {forecasts} of {leads} to {}", self.output.display())?)
+    }
+
+    fn read(&self, trained: &Task, scratch: &Path) -> Result<(crate::fields::Layout, Outlook)> {
+        let (mut files, output) = (Vec::new(), self.output.canonicalize().ok());
+        for pattern in &self.input {
+            let matches = expand(Path::new("."), pattern, false)?;
+            ensure!(!matches.is_empty(), "no file matches `{pattern}`");
+            files.extend(matches.into_iter().map(|file| NamedFile { name: file.name, path: file.path }));
+        }
+        ensure!(!files.iter().any(|file| file.path.canonicalize().ok() == output), "the output would replace an input");
+        files.sort_by(|a, b| natord::compare(&a.path.to_string_lossy(), &b.path.to_string_lossy()));
+
+        let (own, request) = (Request::like(&trained.source.settings)?, self.request(trained)?);
+        formats::ingest(files, &request, scratch)?;
+        let (fields, horizon) =
+            (Fields::open(scratch)?, self.horizon.map_or(trained.horizon, |leads| leads.get().into()));
+        let values = fields.layout.geometry.cells() * horizon * trained.state.len();
+        ensure!(
+            values <= MOST_VALUES,
+            "a forecast of {values} values is past the limit of {MOST_VALUES}: lower --horizon"
+        );
+        let (layout, task) = (fields.layout.clone(), Task { horizon, ..trained.clone() });
+        let outlook = Outlook::new(task, fields, self.start, request.variables != own.variables);
+        Ok((layout, outlook.with_context(|| format!("cannot forecast from {}", self.input[0]))?))
+    }
+
+    fn request(&self, trained: &Task) -> Result<Request> {
+        let mut settings = toml::Table::try_from(Request::like(&trained.source.settings)?)?;
+        for setting in &self.set {
+            let (key, value) = setting.split_once('=').with_context(|| format!("--set {setting} is not KEY=VALUE"))?;
+            settings.insert(key.trim().to_owned(), value.parse().unwrap_or_else(|_| value.into()));
+        }
+        let request = Request::deserialize(settings).map_err(|error| anyhow!("--set: {}", error.message()))?;
+        request.check().map_err(|(_, message)| anyhow!("--set: {message}"))?;
+        Ok(request)
+    }
+}
+
+/// What is wrong before any forecast is made is wrong with the command.
+fn mistake(error: anyhow::Error) -> Problem {
+    Problem::new(format!("{error:#}"))
+}
