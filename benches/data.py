@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import h5py  # type: ignore[import-untyped]
+import h5py
 import numpy as np
 
 T = TypeVar("T", float, tuple[float, float])

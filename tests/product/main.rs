@@ -1,5 +1,6 @@
 //! Tests that drive the real binary, as a user would.
 
+mod chain;
 mod data;
 mod engine_files;
 mod engine_random;
@@ -8,5 +9,6 @@ mod engine_sweeps;
 mod engine_training;
 mod engine_trials;
 mod engine_upkeep;
+mod predict;
 mod report;
 mod sandbox;
