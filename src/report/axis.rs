@@ -46,6 +46,11 @@ impl Axis {
         number::short(if self.scale == Scale::Log { 10f64.powf(position) } else { position })
     }
 
+    /// How many characters the longest tick's label has.
+    pub fn widest_label(&self) -> usize {
+        self.ticks().into_iter().map(|tick| self.label(tick).chars().count()).max().unwrap_or(0)
+    }
+
     fn ticks(&self) -> Vec<f64> {
         let span = self.high - self.low;
         match self.scale {

@@ -52,15 +52,19 @@ impl<'a> Cast<'a> {
 
     /// A model's name, after a sample of its line.
     pub fn name(&self, model: &str) -> Markup {
+        // A sweep's long names break between their parts, but never straight after the sample.
+        let mut parts = model.split_inclusive(['@', ',']);
         html! {
-            span.model {
-                @if let Some(colour) = self.colour(model) {
-                    svg viewBox="0 0 72 24" aria-hidden="true" {
-                        polyline points="0,12 72,12" stroke=(hex(colour)) stroke-width="10" {}
+            span {
+                span.model {
+                    @if let Some(colour) = self.colour(model) {
+                        svg viewBox="0 0 72 24" aria-hidden="true" {
+                            polyline points="0,12 72,12" stroke=(hex(colour)) stroke-width="10" {}
+                        }
                     }
+                    (parts.next().unwrap_or_default())
                 }
-                // A sweep's long names break between their parts.
-                @for (index, part) in model.split_inclusive(['@', ',']).enumerate() { @if index > 0 { wbr; } (part) }
+                @for part in parts { wbr; (part) }
             }
         }
     }

@@ -10,6 +10,8 @@ use super::axis::{Axis, Scale};
 
 /// Four times the size at which it is shown, because plotters rounds to whole units.
 const SIZE: (u32, u32) = (1440, 960);
+/// About the width of a label's character.
+const CHARACTER: u32 = 29;
 /// The most points in a line that still gets dots and error bars; a longer one gets a band.
 const FEW: usize = 12;
 /// The most points that are drawn of a line.
@@ -115,7 +117,7 @@ impl Chart<'_> {
             .margin_top(30)
             .margin_right(50)
             .x_label_area_size(150)
-            .y_label_area_size(if self.y.0.is_empty() { 190 } else { 250 })
+            .y_label_area_size(CHARACTER * y.widest_label().max(5) as u32 + if self.y.0.is_empty() { 40 } else { 100 })
             .build_cartesian_2d(x.clone(), y.clone())?;
         chart
             .configure_mesh()

@@ -34,7 +34,9 @@ fn variables(name: &str, rows: &[StatsRow]) -> Option<Markup> {
         h3 {
             (name)
             span.note {
-                " · " @if first.trajectories == 1 { "1 trajectory of " } @else { (number::count(first.trajectories)) " trajectories of up to " }
+                " · "
+                @if first.trajectories == 1 { "1 trajectory of " }
+                @else { (number::count(first.trajectories)) " trajectories of up to " }
                 (number::counted(first.steps, "frame"))
             }
         }
@@ -50,6 +52,6 @@ fn splits(name: &str, rows: &[WindowRow]) -> Option<Markup> {
         row![split, number::count(windows().count()), number::count(trajectories), shapes.join(", ")]
     };
     let splits = distinct(rows.iter().map(|row| &row.split)).into_iter().map(row);
-    (!rows.is_empty())
-        .then(|| html! { h3 { (name) } div.narrow { (markup::table(&["split", "windows", "trajectories", "cells"], 1, splits)) } })
+    let headings = ["split", "windows", "trajectories", "cells"];
+    (!rows.is_empty()).then(|| html! { h3 { (name) } div.narrow { (markup::table(&headings, 1, splits)) } })
 }

@@ -77,11 +77,11 @@ pub fn section(evaluation: &Evaluation, cast: &Cast, bytes: usize) -> Result<Opt
     }))
 }
 
-/// The truth, then the control and the tuned model, or whatever two models there are.
+/// The truth, then the control and the tuned model, or else the last two models.
 fn compared(evaluation: &Evaluation) -> Vec<&str> {
     let featured = cast::featured(evaluation);
     let pair = evaluation.ranked_verdicts().first().map(|row| [row.control.as_deref(), Some(&*row.model)]);
-    let others = featured.iter().copied().filter(|&model| model != PERSISTENCE).chain([PERSISTENCE]);
+    let others = featured.iter().rev().copied().filter(|&model| model != PERSISTENCE).chain([PERSISTENCE]);
     let mut models = distinct(pair.into_iter().flatten().flatten().chain(others));
     models.truncate(2);
     if pair.is_none_or(|[control, _]| control.is_none()) {

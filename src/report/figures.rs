@@ -112,26 +112,33 @@ fn led(first: Markup, rest: impl Iterator<Item = Markup>) -> Vec<Markup> {
 }
 
 fn value_cell(row: &MetricRow) -> Markup {
+    let interval = number::finite(row.low).zip(number::finite(row.high)).filter(|(low, high)| low < high);
     html! {
         (number::value(row.value))
-        @if let Some((low, high)) = number::finite(row.low).zip(number::finite(row.high)).filter(|(low, high)| low < high) {
+        @if let Some((low, high)) = interval {
             small { (number::significant(low, 3)) " to " (number::significant(high, 3)) }
         }
         @if row.undefined > 0 { small { (number::count(row.undefined)) " of " (number::count(row.n)) " undefined" } }
     }
 }
 
+/// `higher` or `lower`, where the interval leaves out zero.
+pub fn direction(row: &ComparisonRow) -> Option<&'static str> {
+    let (low, high) = number::finite(row.low).zip(number::finite(row.high))?;
+    (low > 0.0).then_some("higher").or((high < 0.0).then_some("lower"))
+}
+
 /// A gain and a loss look alike but for the word and its colour.
 fn difference_cell(row: &ComparisonRow, better: Option<&str>) -> Markup {
     let interval = number::finite(row.low).zip(number::finite(row.high));
-    let direction = interval
-        .filter(|&(low, high)| low > 0.0 || high < 0.0)
-        .map(|(low, _)| if low > 0.0 { "higher" } else { "lower" });
-    let word = direction.zip(better).map(|(direction, better)| if direction == better { "better" } else { "worse" });
+    let word = direction(row).zip(better).map(|(went, better)| if went == better { "better" } else { "worse" });
     html! {
         @if let Some(word) = word { b class=(word) { (word) " " (number::signed(row.difference)) } }
         @else { (number::signed(row.difference)) }
-        small { @if interval.is_some() { (number::signed(row.low)) " to " (number::signed(row.high)) } @else { "no interval" } }
+        small {
+            @if interval.is_some() { (number::signed(row.low)) " to " (number::signed(row.high)) }
+            @else { "no interval" }
+        }
     }
 }
 
@@ -184,7 +191,9 @@ pub fn section(evaluation: &Evaluation, cast: &Cast) -> Option<Markup> {
                 span.note {
                     " · " (number::counted(windows, "window"))
                     @if let Some(blocks) = blocks { " in " (number::counted(blocks, "block")) }
-                    @if ["train", "validation"].contains(&split) { " · these shaped the models, so they can flatter them" }
+                    @if ["train", "validation"].contains(&split) {
+                        " · these shaped the models, so they can flatter them"
+                    }
                 }
             }
             @let table = figures.table(&figures.metrics, &entries, cast);

@@ -6,7 +6,9 @@ use maud::{Markup, Render, html};
 pub fn table(headings: &[impl Render], words: usize, rows: impl IntoIterator<Item = Vec<Markup>>) -> Markup {
     html! {
         div.scroll { table {
-            thead { tr { @for (column, heading) in headings.iter().enumerate() { th.words[column < words] { (heading) } } } }
+            thead { tr { @for (column, heading) in headings.iter().enumerate() {
+                th.words[column < words] { (heading) }
+            } } }
             tbody { @for row in rows {
                 tr { @for (column, cell) in row.iter().enumerate() { td.words[column < words] { (cell) } } }
             } }

@@ -188,7 +188,7 @@ fn rendered(contents: &Contents) -> String {
 
 /// What a reader sees of the first section that starts with `start`.
 fn words(page: &str, start: &str) -> String {
-    let section = page.split_once(start).unwrap().1.split_once("</section>").unwrap().0.replace("<wbr>", "");
+    let section = page.split_once(start).unwrap().1.split_once("</section>").unwrap().0.replace("</span><wbr>", "");
     let texts = section.split('<').flat_map(|piece| piece.rsplit('>').next().unwrap().split_whitespace());
     texts.collect::<Vec<_>>().join(" ")
 }
@@ -212,6 +212,12 @@ fn the_page_opens_with_the_test_verdict_its_interval_and_its_cost() {
     let gain_and_loss = ["better +0.100 +0.0960 to +0.104", "worse +0.0100 +0.00600 to +0.0140", "+25.0%", "+5.0%"];
     assert_holds(&opening, &gain_and_loss);
     assert_holds(&opening, &["bias 1 is unbiased 0.8000", "0.330 worse +0.100", "rest on 3 blocks", "simulated"]);
+
+    assert!(!opening.contains("chance"));
+    let mut unclear = Run::new().contents();
+    unclear.evaluations[0].comparisons.iter_mut().for_each(|row| row.low = Some(-1.0));
+    unclear.evaluations[0].verdicts.iter_mut().for_each(|row| row.outcome = "inconclusive".into());
+    assert_holds(&verdict(&unclear), &["Inconclusive", "+25.0% could be chance", "+5.0% could be chance"]);
 
     let page = rendered(&contents);
     assert_eq!(page, rendered(&Run::new().contents()));

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::cast::Cast;
 use super::contents::{Evaluation, distinct, ranked_splits};
-use super::figures::{Entry, Figures};
+use super::figures::{Entry, Figures, direction};
 use super::markup::{self, row};
 use super::number;
 use crate::tables::VerdictRow;
@@ -38,7 +38,8 @@ pub fn section(evaluations: &[Evaluation], cast: &Cast) -> Markup {
             @match splits.first().map(|split| on(split)).as_deref() {
                 None => p.card {
                     b { "No verdict. " }
-                    @if evaluations.is_empty() { "This report needs no evaluation." } @else { "No tuned model was evaluated." }
+                    @if evaluations.is_empty() { "No evaluation is among this report's needs." }
+                    @else { "No tuned model was evaluated." }
                 },
                 Some([case]) => (card(case, cast)),
                 Some(several) => (table(several, evaluations.len() > 1, cast)),
@@ -97,18 +98,33 @@ fn card(case: &Case, cast: &Cast) -> Markup {
             p.statement { (verdict.statement) }
             @if let Some((metric, control)) = case.claim() {
                 @let metrics = distinct([vec![metric], figures.companions(metric)].concat().into_iter().chain(mse));
-                @let entries = [Entry::Model(control), Entry::Model(&verdict.model), Entry::Difference(&verdict.model, control)];
+                @let tuned = &verdict.model;
+                @let entries = [Entry::Model(control), Entry::Model(tuned), Entry::Difference(tuned, control)];
                 div.evidence {
                     dl {
-                        div { dt { (metric) " against the control" } dd.unsure[class.is_empty()] {
-                            (number::change(verdict.ratio)) @if class.is_empty() { small { "could be chance" } }
-                        } }
-                        @if metric != "mse" { div { dt { "MSE against the control" } dd { (number::change(verdict.mse_ratio)) } } }
+                        (headline(metric, verdict.ratio, !class.is_empty()))
+                        @if metric != "mse" {
+                            @let cost = figures.comparison("mse", tuned, control);
+                            (headline("MSE", verdict.mse_ratio, cost.is_none_or(|cost| direction(cost).is_some())))
+                        }
                     }
                     (figures.table(&metrics, &entries, cast))
                 }
-                p.note { (basis(case.blocks().into_iter())) " The control is the same base model, trained on with MSE alone." }
+                p.note {
+                    (basis(case.blocks().into_iter()))
+                    " The control is the same base model, trained on with MSE alone."
+                }
             }
+        }
+    }
+}
+
+/// A change in large type, muted where its interval does not leave out zero.
+fn headline(metric: &str, ratio: Option<f64>, clear: bool) -> Markup {
+    html! {
+        div {
+            dt { (metric) " against the control" }
+            dd.unsure[!clear] { (number::change(ratio)) @if !clear { small { "could be chance" } } }
         }
     }
 }
@@ -130,7 +146,9 @@ fn basis(blocks: impl Iterator<Item = usize> + Clone) -> Markup {
 
 fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
     let (judged, unjudged): (Vec<&Case>, Vec<&Case>) = cases.iter().partition(|case| case.claim().is_some());
-    let name = |case: &Case| html! { (cast.name(&case.verdict.model)) @if name_evaluations { small { "in " (case.evaluation) } } };
+    let name = |case: &Case| {
+        html! { (cast.name(&case.verdict.model)) @if name_evaluations { small { "in " (case.evaluation) } } }
+    };
     let row = |case: &&Case| {
         let Case { verdict, figures, .. } = **case;
         let ((class, word), (metric, control)) = (case.outcome(), case.claim()?);
@@ -168,11 +186,14 @@ fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
                 (markup::table(&headings, 3, judged.iter().filter_map(row)))
                 p.note {
                     (basis(judged.iter().filter_map(|case| case.blocks())))
-                    @if judged.len() > 1 { " Each is for one comparison alone: among many, some leave out zero by chance." }
+                    @if judged.len() > 1 {
+                        " Each is for one comparison alone: among many, some leave out zero by chance."
+                    }
                 }
             }
             @if !unjudged.is_empty() {
-                (markup::table(&["no verdict for", "why"], 2, unjudged.iter().map(|case| row![name(case), case.verdict.statement])))
+                @let reasons = unjudged.iter().map(|case| row![name(case), case.verdict.statement]);
+                (markup::table(&["no verdict for", "why"], 2, reasons))
             }
         }
     }
