@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs a command beside a private one-node Slurm cluster on loopback, and stops the cluster afterwards.
-# It needs Debian's slurm-wlm and munge. The cluster belongs to the caller, who need not be root.
+# It needs Debian's slurm-wlm and munge.
 set -eu
 PATH=$PATH:/usr/sbin
 home=$(mktemp -d)

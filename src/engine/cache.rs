@@ -248,10 +248,10 @@ pub(super) struct Pins {
 }
 
 impl Pins {
+    /// A full disk may refuse the pin. The run goes on: were the result then removed, a stage that reads it would fail.
     pub fn add(&self, key: Digest) -> Result<()> {
         self.gate.lock_shared()?;
-        let added = (&self.list.file).write_all(format!("{key}\n").as_bytes());
-        self.gate.unlock()?;
-        added.context("cannot write to the cache")
+        (&self.list.file).write_all(format!("\n{key}").as_bytes()).ok();
+        Ok(self.gate.unlock()?)
     }
 }

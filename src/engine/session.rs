@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::cache::{Found, Pins, Stored};
 use super::digest::Digest;
@@ -121,7 +121,8 @@ impl Session {
         self.store.claim(&self.pipeline.path)?;
         let stages = self.pipeline.stages.iter().zip(outcomes);
         let shown = stages.filter_map(|(stage, outcome)| Some((stage.name.clone(), outcome.stored.as_ref()?.key)));
-        self.store.show(&self.pipeline.path, &self.id, shown.collect())
+        let shown = self.store.show(&self.pipeline.path, &self.id, shown.collect());
+        shown.with_context(|| format!("cannot update {}", self.store.run_folder(&self.pipeline.stem()).display()))
     }
 
     /// The caller holds the pipeline's lock.

@@ -120,6 +120,8 @@ pub fn expand(base: &Path, pattern: &str, hidden: bool) -> Result<Vec<SourceFile
         }
         ensure!(files.len() + pending.len() <= MAX_FILES, "it is past the limit of {MAX_FILES} files");
     }
+    // This cheap order is nearly natural for numbered files, which spares the slow comparison most of its work.
+    files.sort_unstable_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
     files.sort_by(|a, b| natord::compare(&a.name, &b.name).then_with(|| a.name.cmp(&b.name)));
     Ok(files)
 }

@@ -172,7 +172,8 @@ fn runs_at_once_wait_and_share_the_work() {
 
 #[test]
 fn a_damaged_result_is_noticed_set_aside_and_rebuilt() {
-    let damages: [(fn(&Sandbox), &str); 4] = [
+    type Damage = fn(&Sandbox);
+    let damages: [(Damage, &str); 4] = [
         (|sandbox| edit_quietly(sandbox, "data/runs/p/b/x", "zz"), "x was changed"),
         (|sandbox| fs::remove_file(sandbox.path("data/runs/p/b/x")).unwrap(), "x was removed"),
         (|sandbox| sandbox.write("data/runs/p/b/more", ""), "more was added"),
