@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::models::backbone::{Backbone, Layout};
 use crate::models::{egnn, fno, unet, vit};
@@ -41,6 +42,25 @@ impl Architecture {
         }
     }
 
+    /// Every backbone, with its default settings.
+    pub fn all() -> Result<Vec<Self>> {
+        let schema = schemars::schema_for!(Self);
+        let variants = schema.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+        variants
+            .map(|variant| Ok(Self::deserialize(json!({ "name": variant["properties"]["name"]["const"] }))?))
+            .collect()
+    }
+
+    /// As a pipeline file gives it.
+    pub fn name(&self) -> String {
+        json!(self)["name"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// The peak rate that suits a new model.
+    pub fn learning_rate(&self) -> f64 {
+        self.blueprint().learning_rate()
+    }
+
     /// Refuses settings that are out of range, whatever the data.
     pub fn check(&self) -> Result<()> {
         self.blueprint().check()
@@ -59,6 +79,10 @@ pub(super) trait Blueprint {
     fn check(&self) -> Result<()>;
 
     fn build(&self, layout: &Layout, scope: &Scope) -> Result<Box<dyn Backbone>>;
+
+    fn learning_rate(&self) -> f64 {
+        5e-3
+    }
 }
 
 pub(super) fn within<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {

@@ -1,7 +1,9 @@
 //! What every network offers, and what it is told about its data.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
+
+use crate::models::Frames;
 
 /// The shape of one sample, with frames folded into channels.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +14,7 @@ pub struct Layout {
     pub periodic: Vec<bool>,
     pub inputs: usize,
     pub outputs: usize,
+    pub frames: Frames,
     /// `None` for a grid.
     pub particles: Option<Particles>,
 }
@@ -30,13 +33,27 @@ pub struct Particles {
 }
 
 impl Layout {
+    /// From one frame to the next.
     pub fn grid(shape: &[usize], periodic: &[bool], inputs: usize, outputs: usize) -> Self {
-        Self { shape: shape.to_vec(), periodic: periodic.to_vec(), inputs, outputs, particles: None }
+        let frames = Frames { history: 1, horizon: 1, changes: vec![1.0; outputs] };
+        Self { shape: shape.to_vec(), periodic: periodic.to_vec(), inputs, outputs, frames, particles: None }
     }
 
     /// Cells or particles in one sample.
     pub fn cells(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// Refuses all but a 2D grid, for the backbone of this name.
+    pub(super) fn plane(&self, name: &str) -> Result<[usize; 2]> {
+        match (&self.particles, &self.shape[..]) {
+            (None, &[rows, columns]) => Ok([rows, columns]),
+            (None, shape) => bail!(
+                "`{name}` needs a 2D grid, and this is a {}D one of {shape:?}: `fno`, `unet`, `resnet` and `vit` take it",
+                shape.len()
+            ),
+            (Some(_), _) => bail!("`{name}` needs a 2D grid, and these are particles"),
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -75,6 +92,16 @@ pub trait Backbone: Send + Sync {
 
     /// Whether it takes only its layout's shape, so that a larger grid must be covered with tiles.
     fn has_fixed_shape(&self) -> bool;
+
+    /// An auxiliary loss, added up over the samples, to be weighed like the mean squared error of the outputs.
+    fn penalty(&self, _latent: &Latent) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    /// The latent with each code replaced by the one that is `rank` places further away. Rank 0 changes nothing.
+    fn with_codes(&self, _latent: &Latent, _rank: usize) -> Result<Latent> {
+        bail!("only `pastnet` has a codebook")
+    }
 
     fn forward(&self, input: &Tensor, dropout: Option<&[u64]>) -> Result<Tensor> {
         self.decode(&self.encode(input, dropout)?, dropout)

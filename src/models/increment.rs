@@ -4,12 +4,13 @@ use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::fields::{Channel, Task};
+use crate::models::Frames;
 use crate::tensor::fused::{self, Op};
 
 /// The last frame of `history`, plus `change` in units of the change that is typical at each lead.
 pub fn advance(task: &Task, history: &Tensor, change: &Tensor) -> Result<Tensor> {
-    let at_lead = |lead: usize| task.state.iter().map(move |channel| (channel.change * lead as f32).min(1.0));
-    let scales = (1..=task.horizon).flat_map(at_lead).collect();
+    let frames = Frames::of(task);
+    let scales = (0..task.horizon * task.state.len()).map(|output| frames.unit(output)).collect();
     fused::apply(
         Advance { scales, channels: task.state.len(), past: history.dim(D::Minus1)? },
         &[history, change],

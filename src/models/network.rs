@@ -11,7 +11,7 @@ use crate::fields::{Batch, Boundary, Geometry, Task};
 use crate::models::features::Features;
 use crate::models::head::{self, Transform};
 use crate::models::tiling::Tiling;
-use crate::models::{Backbone, Card, increment};
+use crate::models::{Backbone, Card, Frames, increment};
 use crate::tensor::Scope;
 
 pub struct Network<'a> {
@@ -54,17 +54,26 @@ impl<'a> Network<'a> {
 
     /// `[batch, *shape, horizon × channels]`. `dropout` holds a seed for each sample; `None` turns dropout off.
     pub fn predict(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<Tensor> {
+        Ok(self.attempt(batch, dropout)?.0)
+    }
+
+    /// The forecasts of [`Self::predict`] and the backbone's auxiliary loss, if any, added up over the samples.
+    pub fn attempt(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<(Tensor, Option<Tensor>)> {
         let Shaped { features, backbone, tiling, .. } = &*self.shaped(&batch.geometry)?;
         let input = features.of(batch)?;
-        let change = match tiling {
-            Some(tiling) => tiling.apply(&input, |tile| backbone.forward(tile, dropout))?,
-            None => backbone.forward(&input, dropout)?,
+        let (change, penalty) = match tiling {
+            Some(tiling) => (tiling.apply(&input, |tile| backbone.forward(tile, dropout))?, None),
+            None => {
+                let latent = backbone.encode(&input, dropout)?;
+                (backbone.decode(&latent, dropout)?, backbone.penalty(&latent)?)
+            }
         };
+        let penalty = penalty.map(|penalty| penalty * Frames::of(self.task()).mean_square_unit()).transpose()?;
         let forecast = increment::advance(self.task(), &batch.history.values, &change)?;
         let forecast = increment::bound(&self.task().state, &forecast)?;
         match &self.head {
-            Some(settings) => self.transform(batch, &forecast, settings),
-            None => Ok(forecast),
+            Some(settings) => Ok((self.transform(batch, &forecast, settings)?, penalty)),
+            None => Ok((forecast, penalty)),
         }
     }
 

@@ -24,7 +24,7 @@ pub struct Pretrain {
     steps: Option<usize>,
     /// Windows in each step.
     batch: usize,
-    /// The peak of the schedule. By default 0.005; going on from a model, 0.001.
+    /// The peak of the schedule. By default the backbone's own, 0.005 for most; going on from a model, 0.001.
     learning_rate: Option<f64>,
 }
 
@@ -62,14 +62,15 @@ impl Kind for Pretrain {
                 );
                 (model.renormalised(&windows.task), TUNING_STEPS, TUNING_RATE)
             }
-            None => (
-                Model::new(architecture.unwrap_or_default(), windows.task.clone(), job.seed(), &needs::device(job)?)?,
-                2000,
-                5e-3,
-            ),
+            None => {
+                let architecture = architecture.unwrap_or_default();
+                let rate = architecture.learning_rate();
+                (Model::new(architecture, windows.task.clone(), job.seed(), &needs::device(job)?)?, 2000, rate)
+            }
         };
-        let schedule =
-            Schedule { steps: self.steps.unwrap_or(steps), learning_rate: self.learning_rate.unwrap_or(learning_rate) };
+        // A method that is fitted to each window, as `darts` is, has nothing to learn.
+        let steps = if model.parameters.count() == 0 { 0 } else { self.steps.unwrap_or(steps) };
+        let schedule = Schedule { steps, learning_rate: self.learning_rate.unwrap_or(learning_rate) };
         let history =
             fit(&model.parameters, &mut Pretraining::new(&model, &windows, self.batch, job.seed())?, schedule, job)?;
         tables::write(job.out(), history)?;

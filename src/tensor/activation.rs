@@ -6,7 +6,9 @@ use anyhow::Result;
 use candle_core::Tensor;
 use pulp::Simd;
 
-use crate::tensor::simd::{Lanes, Vectors, vectorized};
+use crate::tensor::dense::zeros_if;
+use crate::tensor::fused::{self, Op};
+use crate::tensor::simd::{self, Lanes, Vectors, vectorized};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
@@ -15,15 +17,29 @@ pub enum Activation {
     Gelu,
     /// x·σ(x).
     Silu,
+    /// x, times this slope below zero.
+    Leaky(f32),
+    Tanh,
 }
 
 impl Activation {
+    pub const RELU: Self = Self::Leaky(0.0);
+
+    /// On its own, where no layer takes it in.
+    pub fn forward(self, x: &Tensor) -> Result<Tensor> {
+        fused::apply(Alone(self), &[x], x.shape())
+    }
+
     pub fn plain(self, x: &Tensor) -> Result<Tensor> {
         Ok(match self {
             Self::Identity => x.clone(),
             Self::Gelu => x.gelu_erf()?,
             // Candle's own `silu` has a NaN for a gradient far below zero.
             Self::Silu => (x * (x * 0.5)?.tanh()?.affine(0.5, 0.5)?)?,
+            Self::Leaky(slope) => {
+                (x * x.ge(0.0)?.to_dtype(x.dtype())?.affine(1.0 - f64::from(slope), slope.into())?)?
+            }
+            Self::Tanh => x.tanh()?,
         })
     }
 
@@ -38,6 +54,8 @@ impl Activation {
             Self::Identity => {}
             Self::Gelu => Self::Gelu.sweep(simd, values, slopes),
             Self::Silu => Self::Silu.sweep(simd, values, slopes),
+            Self::Leaky(slope) => Self::Leaky(slope).sweep(simd, values, slopes),
+            Self::Tanh => Self::Tanh.sweep(simd, values, slopes),
         });
     }
 
@@ -72,7 +90,41 @@ impl Activation {
                 let value = x * gate;
                 (value, value.mul_add(one - gate, gate))
             }
+            Self::Leaky(slope) => {
+                let slope = x.by_sign(x.0.splat(slope), one);
+                (x * slope, slope)
+            }
+            Self::Tanh => {
+                let small = (x.abs() * (-2.0 * LOG2_E)).exp2();
+                let size = (one - small) / (one + small);
+                (x.by_sign(-size, size), one - size * size)
+            }
         }
+    }
+}
+
+/// An activation as an op of its own.
+struct Alone(Activation);
+
+impl Op for Alone {
+    /// The slopes.
+    type Saved = Vec<f32>;
+
+    fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        self.0.plain(&inputs[0])
+    }
+
+    fn forward(&self, inputs: &[&[f32]], training: bool) -> (Vec<f32>, Vec<f32>) {
+        let (mut values, mut slopes) = (inputs[0].to_vec(), zeros_if(training && self.0.bends(), inputs[0].len()));
+        self.0.apply(&mut values, &mut slopes);
+        (values, slopes)
+    }
+
+    fn backward(&self, _: &[&[f32]], slopes: &Vec<f32>, mut gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+        if self.0.bends() {
+            simd::multiply(&mut gradient, slopes);
+        }
+        vec![gradient]
     }
 }
 
@@ -82,11 +134,14 @@ mod tests {
 
     use super::*;
 
+    const BENT: [Activation; 5] =
+        [Activation::Gelu, Activation::Silu, Activation::RELU, Activation::Leaky(0.2), Activation::Tanh];
+
     #[test]
     fn values_and_slopes_match_the_closed_forms_far_into_the_tails() -> Result<()> {
         let points: Vec<f32> = (-2000..=2000).map(|step| step as f32 / 200.0).chain([-1e6, -200.0, 200.0]).collect();
         let x = Var::from_vec(points.iter().map(|&x| f64::from(x)).collect(), points.len(), &Device::Cpu)?;
-        for activation in [Activation::Gelu, Activation::Silu] {
+        for activation in BENT {
             let (mut values, mut slopes) = (points.clone(), points.clone());
             activation.apply(&mut values, &mut slopes);
             let exact = activation.plain(&x)?;
@@ -104,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_nan_is_not_hidden() {
-        for activation in [Activation::Gelu, Activation::Silu] {
+        for activation in BENT {
             let mut values = [f32::NAN];
             activation.apply(&mut values, &mut []);
             assert!(values[0].is_nan());

@@ -16,6 +16,7 @@ pub mod norm;
 mod parameters;
 pub mod pointwise;
 pub mod random;
+pub mod rearrange;
 pub mod resample;
 pub mod simd;
 pub mod spectral;

@@ -84,8 +84,17 @@ impl<'a> Curriculum<'a> {
         let dropout: Vec<u64> = rows.iter().map(|_| seeds.random()).collect();
         step::gradient(parameters, rows.len(), cells, |range| {
             let lesson = &lessons[&range.start];
-            let forecast = network.predict(&lesson.batch, Some(&dropout[range]))?;
-            share(Attempt { lesson, mse: (lesson.squared_error(&forecast)? / present)?, forecast, batch: rows.len() })
+            let (forecast, penalty) = network.attempt(&lesson.batch, Some(&dropout[range]))?;
+            let mut share = share(Attempt {
+                lesson,
+                mse: (lesson.squared_error(&forecast)? / present)?,
+                forecast,
+                batch: rows.len(),
+            })?;
+            if let Some(penalty) = penalty {
+                share.loss = (share.loss + penalty / rows.len() as f64)?;
+            }
+            Ok(share)
         })
     }
 

@@ -62,7 +62,7 @@ impl Workload {
         let particles =
             Some(Particles { output_vectors: vec![position.clone()], position, velocities, scalars: vec![6] });
         let shape = sizes.shape.clone().unwrap_or(vec![5]);
-        let layout = Layout { periodic: vec![false; shape.len()], shape, inputs: 7, outputs: 4, particles };
+        let layout = Layout { particles, ..Layout::grid(&shape, &vec![false; shape.len()], 7, 4) };
         Self { architecture: Architecture::Egnn(settings), layout, batch: sizes.batch.unwrap_or(100) }
     }
 
