@@ -1,6 +1,8 @@
 //! Equations and their solvers.
 
 mod boussinesq;
+mod burgers;
+mod nbody;
 mod poisson;
 mod rayleigh_benard;
 mod simulation;
@@ -53,6 +55,8 @@ macro_rules! equations {
 
 equations! {
     #[serde(alias = "rbc")] RayleighBenard(rayleigh_benard::RayleighBenard),
+    Nbody(nbody::Nbody),
+    Burgers(burgers::Burgers),
 }
 
 fn parse<T: DeserializeOwned, E: Error>(parameters: toml::Table) -> Result<T, E> {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::boussinesq::{Flow, Layer};
-use super::simulation::{Event, Fault, Plan, Simulation, positive, within};
+use super::simulation::{Event, Fault, Plan, Simulation, affordable, positive, within};
 use crate::fields::{Axis, Boundary, Geometry, Layout, Role, Variable};
 
 /// The size of the noise in the starting buoyancy.
@@ -120,12 +120,7 @@ impl Simulation for RayleighBenard {
             let rule = format!("its rows must divide half of {rows}, and its columns must divide {columns}");
             return Err(Fault::new("shape", format!("{shape:?} is no subsample of the grid {grid:?}: {rule}")));
         }
-        positive("solver_step", self.step())?;
-        let steps = (self.spin_up + self.interval * self.frames as f64) / self.step().min(self.interval);
-        if steps > 1e9 {
-            let message = format!("a run would take {steps:.1e} steps of the solver, and the limit is 1e9");
-            return Err(Fault::new("solver_step", message));
-        }
+        affordable(self.spin_up + self.interval * self.frames as f64, self.step(), self.interval)?;
         let repeats = self.variables.iter().enumerate().any(|(index, name)| self.variables[..index].contains(name));
         if self.variables.is_empty() || repeats {
             return Err(Fault::new("variables", "name `velocity`, `buoyancy` or both, once each"));

@@ -33,7 +33,8 @@ pub struct Plan {
 pub enum Event {
     /// About a frame's worth of work is done, with nothing to store.
     Settling,
-    /// A frame's number, and each variable's values in z, y, x, component order.
+    /// A frame's number, and each variable's values in z, y, x, component order. A static variable's are kept
+    /// from the first frame.
     Frame(usize, Vec<Vec<f32>>),
 }
 
@@ -55,6 +56,22 @@ pub fn positive(key: &'static str, value: f64) -> Result<(), Fault> {
         return Ok(());
     }
     Err(Fault::new(key, format!("`{key}` must be a finite number above 0, not {value}")))
+}
+
+/// The fewest steps no longer than `step` that fill a duration, where rounding in their ratio adds none.
+pub fn steps_in(duration: f64, step: f64) -> usize {
+    (duration / step * (1.0 - 1e-12)).ceil() as usize
+}
+
+/// Refuses a `solver_step` that is too short for a run of this duration ever to end.
+pub fn affordable(duration: f64, step: f64, interval: f64) -> Result<(), Fault> {
+    positive("solver_step", step)?;
+    let steps = duration / step.min(interval);
+    if steps > 1e9 {
+        let message = format!("a run would take {steps:.1e} steps of the solver, and the limit is 1e9");
+        return Err(Fault::new("solver_step", message));
+    }
+    Ok(())
 }
 
 pub fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeInclusive<T>) -> Result<(), Fault> {

@@ -2,6 +2,7 @@
 //!
 //! A field is (trajectory, time, x, y, z, components), less the first two where its attributes say that it does not
 //! vary along them. Its group gives its rank: `t0_fields` are scalars, `t1_fields` vectors and `t2_fields` tensors.
+//! The layout has no particles; `simulate` writes them along one axis named `particle`, and vectors of any length.
 
 use std::path::Path;
 
@@ -74,6 +75,9 @@ pub fn read(path: &Path, request: &Request) -> Result<Option<Source>> {
 /// Axes with other names, such as r and theta, stand for x, y and z in turn.
 fn spatial_dims(names: &[String]) -> Result<Vec<Dim>> {
     const XYZ: [Dim; 3] = [Dim::X, Dim::Y, Dim::Z];
+    if names == [Dim::Particle.to_string()] {
+        return Ok(vec![Dim::Particle]);
+    }
     ensure!(names.len() <= XYZ.len(), "it has {} spatial axes, and the limit is 3", names.len());
     let named = XYZ.iter().filter(|dim| names.contains(&dim.to_string())).count() == names.len();
     let by_name = names.iter().filter_map(|name| XYZ.into_iter().find(|dim| dim.to_string() == *name));
@@ -113,17 +117,24 @@ fn field(array: Hdf5Array, name: &str, rank: Option<usize>, space: &[Dim], sourc
     let (by_run, by_step) = (varies("sample_varying")?, varies("time_varying")?);
     let mut dims: Vec<_> = by_run.then_some(Dim::Trajectory).into_iter().chain(by_step.then_some(Dim::Time)).collect();
     let mut components = Vec::new();
+    let directions = match space {
+        [Dim::Particle] => &[Dim::X, Dim::Y, Dim::Z][..array.shape().last().map_or(3, |&length| length.clamp(1, 3))],
+        _ => space,
+    };
     if let Some(rank) = rank {
         dims.extend(space.iter().copied().chain(std::iter::repeat_n(Dim::Channel, rank)));
         components = match rank {
             0 => Vec::new(),
-            1 => space.iter().map(Dim::to_string).collect(),
-            _ => space.iter().flat_map(|row| space.iter().map(move |column| format!("{row}{column}"))).collect(),
+            1 => directions.iter().map(Dim::to_string).collect(),
+            _ => directions
+                .iter()
+                .flat_map(|row| directions.iter().map(move |column| format!("{row}{column}")))
+                .collect(),
         };
     } else if array.shape().len() == dims.len() + 1 && array.shape().last() == Some(&1) {
         dims.push(Dim::Channel);
     }
-    let components_each = if rank.is_some() { space.len() } else { 1 };
+    let components_each = if rank.is_some() { directions.len() } else { 1 };
     let expected: Vec<_> = dims.iter().map(|dim| source.sizes.get(dim).copied().unwrap_or(components_each)).collect();
     let fits = |((dim, length), size): ((&Dim, &usize), &usize)| length == size || dim.is_grid() && *length == 1;
     if array.shape().len() != dims.len() || !dims.iter().zip(array.shape()).zip(&expected).all(fits) {

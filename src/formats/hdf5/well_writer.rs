@@ -15,17 +15,18 @@ use ndarray::ArrayViewD;
 use super::well::{FIELD_GROUPS, SIMULATOR};
 use crate::fields::{Axis, Boundary, Layout};
 use crate::formats::rearrange::{gather, strides};
+use crate::formats::source::Dim;
 
 pub struct WellWriter {
     file: File,
-    /// Each variable's array, and the shape of one of its frames there.
-    fields: Vec<(Dataset, Vec<usize>)>,
+    /// Each variable's array, the shape of one of its frames there, and whether it varies in time.
+    fields: Vec<(Dataset, Vec<usize>, bool)>,
     /// In z, y, x order.
     grid: Vec<usize>,
 }
 
 impl WellWriter {
-    /// The variables are scalars, or vectors with components in x, y, z order, on a grid.
+    /// The variables are scalars, or vectors with components in x, y, z order. They are state or static.
     pub fn create(
         path: &Path,
         name: &str,
@@ -34,7 +35,8 @@ impl WellWriter {
         runs: usize,
         times: &[f64],
     ) -> Result<Self> {
-        let axes: Vec<_> = layout.geometry.axes()?.iter().rev().collect();
+        let particles = [Axis::new(&Dim::Particle.to_string(), layout.geometry.cells(), Boundary::Open)];
+        let axes: Vec<_> = layout.geometry.axes().unwrap_or(&particles).iter().rev().collect();
         let file = File::with_options()
             .with_fcpl(|creation| creation.obj_track_times(false))
             .with_fapl(|access| access.file_locking(false))
@@ -56,25 +58,31 @@ impl WellWriter {
         let mut fields = Vec::new();
         for (variable, rank) in layout.variables.iter().zip(ranks) {
             let frame: Vec<_> =
-                axes.iter().map(|axis| axis.size).chain(std::iter::repeat_n(axes.len(), rank)).collect();
-            let shape = [&[runs, times.len()], &frame[..]].concat();
+                axes.iter().map(|axis| axis.size).chain(std::iter::repeat_n(variable.channels(), rank)).collect();
+            let in_time = variable.role.varies_in_time();
+            let shape = [&[runs, times.len()][..1 + usize::from(in_time)], &frame[..]].concat();
             let dataset = array::<f32>(&file.group(FIELD_GROUPS[rank])?, &variable.name, &shape)?;
             dataset.new_attr_builder().with_data(&vec![true; axes.len()]).create("dim_varying")?;
-            varying(&dataset, true, true)?;
-            fields.push((dataset, frame));
+            varying(&dataset, true, in_time)?;
+            fields.push((dataset, frame, in_time));
         }
         Ok(Self { file, fields, grid: layout.geometry.shape() })
     }
 
     /// Takes each variable's values in z, y, x, component order.
     pub fn write(&self, run: usize, step: usize, variables: Vec<Vec<f32>>) -> Result<()> {
-        for ((dataset, frame), values) in self.fields.iter().zip(variables) {
+        let wanted = self.fields.iter().zip(variables).filter(|((.., in_time), _)| *in_time || step == 0);
+        for ((dataset, frame, in_time), values) in wanted {
             let channels = frame[self.grid.len()..].iter().product();
             let shape = [&self.grid[..], &[channels]].concat();
             let mut axes: Vec<_> = shape.iter().copied().zip(strides(&shape)).collect();
             axes[..self.grid.len()].reverse();
             let values = gather(Buffer::from_vec(values), size_of::<f32>(), &axes);
-            let place = [run, step].map(SliceOrIndex::from).into_iter().chain(frame.iter().map(|_| (..).into()));
+            let place = [run, step]
+                .map(SliceOrIndex::from)
+                .into_iter()
+                .take(1 + usize::from(*in_time))
+                .chain(frame.iter().map(|_| (..).into()));
             let view = ArrayViewD::from_shape(&frame[..], values.typed_data::<f32>())?;
             dataset.write_slice(view, Hyperslab::from(place.collect::<Vec<_>>()))?;
         }
