@@ -33,5 +33,5 @@ pub use store::Fields;
 pub use task::{Origin, Task};
 pub use tile::Tile;
 pub use variable::{Bounds, Role, Variable};
-pub use windows::{Sample, TASK_FILE, Windows, spread};
+pub use windows::{Sample, TASK_FILE, Windows, groups, spread};
 pub use writer::{FieldsWriter, FrameKey, FramesWriter, Trajectory, WrittenFrames};

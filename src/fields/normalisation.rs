@@ -37,6 +37,9 @@ pub struct Channel {
     pub change: f32,
     /// Whether any training cell is missing.
     pub has_missing: bool,
+    /// State that forecasts start from, but that is neither forecast nor scored.
+    #[serde(default)]
+    pub input_only: bool,
 }
 
 impl Channel {
@@ -54,6 +57,16 @@ impl Channel {
     /// The bounds, infinite where there are none.
     pub fn limits(&self) -> (f32, f32) {
         (self.bounds.min.unwrap_or(f64::NEG_INFINITY) as f32, self.bounds.max.unwrap_or(f64::INFINITY) as f32)
+    }
+
+    /// For each of the channels, whether it belongs to one of these variables.
+    pub fn chosen(channels: &[Self], variables: &[String]) -> Result<Vec<bool>> {
+        let mut known: Vec<_> = channels.iter().map(|channel| channel.variable.as_str()).collect();
+        known.dedup();
+        for name in variables {
+            ensure!(known.contains(&name.as_str()), "there is no `{name}` in the state, which is {}", known.join(", "));
+        }
+        Ok(channels.iter().map(|channel| variables.contains(&channel.variable)).collect())
     }
 
     /// The channels of the variables that have `role`, from the training stretches of each set of fields.
@@ -84,6 +97,10 @@ impl Channel {
             let own = channels.len()..channels.len() + variable.channels();
             channels.extend(Self::of_variable(variable, &moments[own.clone()], &changes[own], log1p)?);
         }
+        if layout.geometry.axes().is_err() {
+            // A shift would give space a direction of its own, and particle models could not turn with their input.
+            channels.iter_mut().filter(|channel| channel.along.is_some()).for_each(|channel| channel.shift = 0.0);
+        }
         Ok(channels)
     }
 
@@ -112,6 +129,7 @@ impl Channel {
                 range: physical(own.max) - physical(own.min),
                 change: (shared(changes, |one| one.std().hypot(one.mean)) as f32 / scale).max(LEAST_CHANGE),
                 has_missing: own.missing > 0,
+                input_only: false,
             })
         };
         variable.channel_names().into_iter().enumerate().map(channel).collect()

@@ -1,6 +1,6 @@
 //! What is to be forecast from what. It is stored with the windows, and with each model trained on them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::Geometry;
@@ -60,6 +60,20 @@ impl Task {
         }
     }
 
+    /// Makes every state variable but `targets` one that is only read.
+    pub fn with_targets(mut self, targets: &[String]) -> Result<Self> {
+        let chosen = Channel::chosen(&self.state, targets).context("`targets` is wrong")?;
+        self.state.iter_mut().zip(chosen).for_each(|(channel, chosen)| channel.input_only = !chosen);
+        Ok(self)
+    }
+
+    /// Marks as missing, in frames of `[.., channels]`, the state that is not forecast.
+    pub fn hide_input_only(&self, frames: &mut [f32]) {
+        for (first, _) in self.state.iter().enumerate().filter(|(_, channel)| channel.input_only) {
+            frames[first..].iter_mut().step_by(self.state.len()).for_each(|value| *value = f32::NAN);
+        }
+    }
+
     /// Refuses windows that a model trained for this task could not read.
     pub fn accepts(&self, windows: &Self) -> Result<()> {
         let (ours, theirs) = (self.outline(), windows.outline());
@@ -69,7 +83,8 @@ impl Task {
 
     fn outline(&self) -> String {
         let roles = Role::ALL.into_iter().filter(|&role| !self.channels(role).is_empty()).map(|role| {
-            let names: Vec<_> = self.channels(role).iter().map(|channel| channel.name.as_str()).collect();
+            let name = |one: &Channel| format!("{}{}", one.name, if one.input_only { " (not forecast)" } else { "" });
+            let names: Vec<_> = self.channels(role).iter().map(name).collect();
             format!("{} {}", role.name(), names.join(", "))
         });
         let roles = roles.collect::<Vec<_>>().join("; ");

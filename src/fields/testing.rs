@@ -45,6 +45,7 @@ pub fn channel() -> Channel {
         range: 8.0,
         change: 1.0,
         has_missing: false,
+        input_only: false,
     }
 }
 

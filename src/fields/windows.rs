@@ -1,6 +1,7 @@
 //! The windows of a `split`, opened together with the frames that they refer into.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +15,7 @@ use super::variable::Role;
 use crate::tables::{self, WindowRow};
 
 pub const TASK_FILE: &str = "task.json";
+const GROUP_CELLS: usize = 256;
 
 /// What a forecaster is told about a window, in physical units, channels last.
 #[derive(Clone)]
@@ -137,9 +139,12 @@ impl Windows {
         })
     }
 
-    /// The frames to forecast, as `[cells, horizon, channels]` in physical units. Missing cells are NaN.
+    /// The frames to forecast, as `[cells, horizon, channels]` in physical units. Missing cells are NaN, and so is
+    /// state that is not forecast.
     pub fn truth(&self, window: &WindowRow) -> Result<Vec<f32>> {
-        self.read(window, Role::State, self.task.history, self.task.horizon)
+        let mut frames = self.read(window, Role::State, self.task.history, self.task.horizon)?;
+        self.task.hide_input_only(&mut frames);
+        Ok(frames)
     }
 
     fn fields(&self, window: &WindowRow) -> Result<&Fields> {
@@ -148,6 +153,9 @@ impl Windows {
 
     fn read(&self, window: &WindowRow, role: Role, first: usize, count: usize) -> Result<Vec<f32>> {
         let (fields, channels) = (self.fields(window)?, self.task.channels(role).len());
+        if channels == 0 {
+            return Ok(Vec::new());
+        }
         let tile = Tile { origin: window.origin.clone(), shape: window.shape.clone() };
         let mut values = Vec::new();
         for offset in 0..count {
@@ -157,6 +165,18 @@ impl Windows {
         }
         Ok(values)
     }
+}
+
+/// Runs of windows of one shape to forecast together: tiny ones would each cost more in overhead than in arithmetic.
+pub fn groups(rows: &[&WindowRow]) -> Vec<Range<usize>> {
+    let (mut groups, mut first) = (Vec::new(), 0);
+    for alike in rows.chunk_by(|one, next| one.shape == next.shape) {
+        for group in alike.chunks((GROUP_CELLS / alike[0].shape.iter().product::<usize>()).max(1)) {
+            groups.push(first..first + group.len());
+            first += group.len();
+        }
+    }
+    groups
 }
 
 /// At most `most` of the numbers below `count`, each from the middle of an equal share of them.

@@ -1,6 +1,7 @@
 //! Scores forecasts of whole splits as a stream, and writes the tables of evidence. Memory does not grow with the data.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -12,14 +13,14 @@ use super::metric::{Judge, Metric, Panel, Scores};
 use super::scoreboard::Scoreboard;
 use super::sequence::Sequence;
 use super::spectrum::{Spectrum, SpectrumOptions};
-use crate::fields::{Sample, Windows, spread};
+use crate::fields::{Sample, Windows, groups, spread};
 use crate::tables::{ComparisonRow, ExampleRow, MetricRow, ScoreRow, SpectrumRow, WindowRow, Writer};
 
 pub const TRUTH: &str = "truth";
 const EXAMPLE_WINDOWS: usize = 2;
 
-/// Each model's forecast of a window, as `[cells, horizon, channels]` in physical units.
-pub type Forecasts<'a> = dyn Fn(Sample) -> Result<Vec<Vec<f32>>> + Sync + 'a;
+/// Each model's forecast of each of some windows, as `[cells, horizon, channels]` in physical units.
+pub type Forecasts<'a> = dyn Fn(&[Sample]) -> Result<Vec<Vec<Vec<f32>>>> + Sync + 'a;
 
 pub struct Evaluation<'a> {
     windows: &'a Windows,
@@ -68,11 +69,10 @@ impl<'a> Evaluation<'a> {
 
         let (windows, panel, models) = (self.windows, &self.panel, self.models);
         let sources = || [TRUTH].iter().chain(models);
-        let outcome = |index: usize| {
+        let outcome = |index: usize, forecasts: Vec<&Vec<f32>>| {
             let (row, task) = (rows[index], &windows.task);
             let planar = |values: &Vec<f32>| Sequence::from_channels_last(values, task.horizon, task.state.len());
-            let sequences: Vec<_> =
-                [windows.truth(row)?].iter().chain(&forecasts(windows.sample(row)?)?).map(planar).collect();
+            let sequences: Vec<_> = [windows.truth(row)?].iter().chain(forecasts).map(planar).collect();
             let (truth, mut outcome) =
                 (&sequences[0], Outcome { scores: vec![], rows: vec![], spectra: vec![], examples: vec![] });
             for (model, forecast) in models.iter().zip(&sequences[1..]) {
@@ -99,11 +99,19 @@ impl<'a> Evaluation<'a> {
             anyhow::Ok(outcome)
         };
 
-        let (chunk, mut pending) = (8 * rayon::current_num_threads(), Vec::<(usize, Outcome)>::new());
+        let outcomes = |group: &Range<usize>| {
+            let samples = rows[group.clone()].iter().map(|row| windows.sample(row)).collect::<Result<Vec<_>>>()?;
+            let by_model = forecasts(&samples)?;
+            let of_window =
+                |index| Ok((index, outcome(index, by_model.iter().map(|all| &all[index - group.start]).collect())?));
+            group.clone().map(of_window).collect::<Result<Vec<_>>>()
+        };
+
+        let (groups, mut pending) = (groups(rows), Vec::<Vec<(usize, Outcome)>>::new());
         // Each chunk is recorded while the next is scored, and one more turn records the last.
-        for start in (0..rows.len() + chunk).step_by(chunk) {
+        for chunk in groups.chunks(8 * rayon::current_num_threads()).chain([&[][..]]) {
             let record = || {
-                for (index, Outcome { scores, rows, spectra: energies, examples }) in pending.drain(..) {
+                for (index, Outcome { scores, rows, spectra: energies, examples }) in pending.drain(..).flatten() {
                     scores.into_iter().enumerate().for_each(|(model, scores)| board.add(model, blocks[index], scores));
                     spectra.iter_mut().zip(&energies).for_each(|(mean, energies)| mean.add(energies));
                     self.scores.extend(rows)?;
@@ -111,9 +119,7 @@ impl<'a> Evaluation<'a> {
                 }
                 anyhow::Ok(())
             };
-            let indices = start..rows.len().min(start + chunk);
-            let score =
-                || indices.into_par_iter().map(|index| Ok((index, outcome(index)?))).collect::<Result<Vec<_>>>();
+            let score = || chunk.par_iter().map(outcomes).collect::<Result<Vec<_>>>();
             let (recorded, scored) = rayon::join(record, score);
             pending = recorded.and(scored)?;
         }

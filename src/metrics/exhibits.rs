@@ -53,16 +53,18 @@ pub fn examples(
     let (planes, leads) = (sequence.planes().collect::<Vec<_>>(), sequence.leads.min(MOST_LEADS));
     let mut rows = Vec::new();
     for lead in (1..=leads).map(|index| index * sequence.leads / leads) {
-        rows.extend(channels.iter().take(MOST_CHANNELS).enumerate().map(|(index, channel)| ExampleRow {
-            lead,
-            channel: channel.name.clone(),
-            units: channel.units.clone(),
-            shape: shown.iter().map(|axis| kept(axis.size).count()).collect(),
-            extent: shown.iter().map(|axis| axis.mean_spacing() * axis.size as f64).collect(),
-            upward: shown[0].coordinates.as_ref().is_some_and(|along| along.first() < along.last()),
-            values: places.iter().map(|&place| planes[(lead - 1) * channels.len() + index][place]).collect(),
-            ..forecast.clone()
-        }));
+        rows.extend(channels.iter().enumerate().filter(|(_, channel)| !channel.input_only).take(MOST_CHANNELS).map(
+            |(index, channel)| ExampleRow {
+                lead,
+                channel: channel.name.clone(),
+                units: channel.units.clone(),
+                shape: shown.iter().map(|axis| kept(axis.size).count()).collect(),
+                extent: shown.iter().map(|axis| axis.mean_spacing() * axis.size as f64).collect(),
+                upward: shown[0].coordinates.as_ref().is_some_and(|along| along.first() < along.last()),
+                values: places.iter().map(|&place| planes[(lead - 1) * channels.len() + index][place]).collect(),
+                ..forecast.clone()
+            },
+        ));
     }
     rows
 }

@@ -88,6 +88,14 @@ fn pointwise_errors() {
 }
 
 #[test]
+fn relative_errors_by_sample_and_by_frame() {
+    for case in cases("rel_l2", 6) {
+        let metric = json!({ "name": "rel_l2", "over": case.entry["params"]["over"] });
+        case.expect(&json!(case.score(metric).0[0].value), &case.entry["expected"]);
+    }
+}
+
+#[test]
 fn ssim_in_every_convention() {
     for case in cases("ssim", 11) {
         let (rows, samples) = case.score(case.parameters_with("name", "ssim"));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::sequence::Sequence;
 use super::spectrum::SpectrumOptions;
 use super::tally::{Better, Formula, Reading, Tally, slices};
-use super::{csi, pointwise, spectral_error, ssim};
+use super::{csi, pointwise, rel_l2, spectral_error, ssim};
 use crate::fields::{Channel, Geometry};
 use crate::tables::ScoreRow;
 
@@ -18,6 +18,8 @@ enum Named {
     Mse(pointwise::Mse),
     /// Root mean squared error over the truth's standard deviation.
     NrmseStd(pointwise::NrmseStd),
+    /// The norm of the error over that of the truth, averaged over forecasts.
+    RelL2(rel_l2::RelL2),
     /// Structural similarity.
     Ssim(ssim::Ssim),
     /// Critical success index, beside bias and the false alarm ratio.
@@ -33,6 +35,7 @@ impl Named {
         match self {
             Self::Mse(metric) => metric,
             Self::NrmseStd(metric) => metric,
+            Self::RelL2(metric) => metric,
             Self::Ssim(metric) => metric,
             Self::Csi(metric) => metric,
             Self::SpectrumMape(metric) => metric,
@@ -68,18 +71,22 @@ pub struct Metric {
     /// Its name in the tables. A metric that is used twice needs one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     label: Option<String>,
+    /// The variables that it covers; by default all that are forecast.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    variables: Option<Vec<String>>,
 }
 
 impl Metric {
     pub fn mse() -> Self {
-        Self { named: Named::Mse(pointwise::Mse {}), label: None }
+        Self { named: Named::Mse(pointwise::Mse {}), label: None, variables: None }
     }
 
     pub fn nrmse_std() -> Self {
-        Self { named: Named::NrmseStd(pointwise::NrmseStd {}), label: None }
+        Self { named: Named::NrmseStd(pointwise::NrmseStd {}), label: None, variables: None }
     }
 
     pub fn check(&self) -> Result<()> {
+        ensure!(self.variables.as_ref().is_none_or(|names| !names.is_empty()), "`variables` must list at least one");
         self.named.definition().check()
     }
 
@@ -105,7 +112,9 @@ impl Metric {
 
     /// The label of this metric in a list, to which it is added if the list lacks it.
     pub fn label_among(self, metrics: &mut Vec<Self>) -> String {
-        if let Some(listed) = metrics.iter().find(|listed| listed.named == self.named) {
+        if let Some(listed) =
+            metrics.iter().find(|listed| listed.named == self.named && listed.variables == self.variables)
+        {
             return listed.label();
         }
         let label = self.label();
@@ -131,11 +140,24 @@ impl Metric {
 
     /// As JSON, with defaults filled in.
     pub(super) fn options(&self) -> String {
-        let mut options = serde_json::json!(self.named);
+        let mut options = serde_json::json!(Self { label: None, ..self.clone() });
         if let Some(options) = options.as_object_mut() {
             options.retain(|key, value| !value.is_null() && (key != "name" || self.label.is_some()));
         }
         options.to_string()
+    }
+
+    pub(super) fn covers(&self, channel: &Channel) -> bool {
+        !channel.input_only && self.variables.as_ref().is_none_or(|names| names.contains(&channel.variable))
+    }
+
+    /// The channels that it covers, and its measure of them alone.
+    fn measure(&self, geometry: &Geometry, channels: &[Channel]) -> Result<(Vec<usize>, Measure)> {
+        self.variables.iter().try_for_each(|names| Channel::chosen(channels, names).map(drop))?;
+        let covered: Vec<_> = (0..channels.len()).filter(|&index| self.covers(&channels[index])).collect();
+        ensure!(!covered.is_empty(), "none of its `variables` is among the windows' `targets`");
+        let own: Vec<_> = covered.iter().map(|&index| channels[index].clone()).collect();
+        Ok((covered, self.named.definition().measure(geometry, &own)?))
     }
 
     pub(super) fn readings(&self) -> Vec<Reading> {
@@ -161,27 +183,28 @@ impl Panel {
 
     pub fn judge(&self, geometry: &Geometry) -> Result<Judge> {
         let measure = |(metric, _): &(Metric, _)| {
-            let measure = metric.named.definition().measure(geometry, &self.channels);
+            let measure = metric.measure(geometry, &self.channels);
             measure.with_context(|| format!("`{}` cannot score this data", metric.label()))
         };
         Ok(Judge { measures: self.metrics.iter().map(measure).collect::<Result<_>>()? })
     }
 
-    /// The lead, from 1, and the channel of each slice.
-    pub(super) fn slices(&self) -> impl Iterator<Item = (Option<usize>, Option<String>)> {
-        slices(self.leads, self.channels.len())
-            .map(|(lead, channel)| (lead.map(|lead| lead + 1), channel.map(|index| self.channels[index].name.clone())))
+    /// The lead, from 1, and the channel of each of a metric's slices.
+    pub(super) fn slices(&self, metric: &Metric) -> impl Iterator<Item = (Option<usize>, Option<String>)> {
+        let covered: Vec<_> = self.channels.iter().filter(|channel| metric.covers(channel)).collect();
+        slices(self.leads, covered.len())
+            .map(move |(lead, channel)| (lead.map(|lead| lead + 1), channel.map(|index| covered[index].name.clone())))
     }
 
     /// Rows of `scores` for one forecast, the first metric's whole value first. `forecast` says which forecast it is.
     pub fn rows(&self, scores: &Scores, forecast: &ScoreRow) -> Vec<ScoreRow> {
         let mut rows = Vec::new();
-        for ((_, readings), parts) in self.metrics.iter().zip(scores) {
+        for ((metric, readings), parts) in self.metrics.iter().zip(scores) {
             // These two follow from the counts in the rows of their CSI.
             for reading in
                 readings.iter().filter(|one| !matches!(one.formula, Formula::Bias | Formula::FalseAlarmRatio))
             {
-                for (slice, (lead, channel)) in self.slices().enumerate() {
+                for (slice, (lead, channel)) in self.slices(metric).enumerate() {
                     let value = reading.value(|part| parts[part][slice]);
                     let mut row = ScoreRow { metric: reading.name.clone(), lead, channel, value, ..forecast.clone() };
                     if reading.parts.len() == 1 {
@@ -197,13 +220,14 @@ impl Panel {
 
 /// A panel made ready for one grid.
 pub struct Judge {
-    measures: Vec<Measure>,
+    /// Each with the channels that it covers.
+    measures: Vec<(Vec<usize>, Measure)>,
 }
 
 impl Judge {
     /// A cell that is missing on either side is left out of both.
     pub fn score(&self, forecast: &Sequence, truth: &Sequence) -> Scores {
         let (forecast, truth) = (forecast.missing_with(truth), truth.missing_with(forecast));
-        self.measures.iter().map(|measure| measure(&forecast, &truth)).collect()
+        self.measures.iter().map(|(covered, measure)| measure(&forecast.only(covered), &truth.only(covered))).collect()
     }
 }

@@ -8,6 +8,7 @@ mod exhibits;
 mod golden;
 mod metric;
 mod pointwise;
+mod rel_l2;
 mod scoreboard;
 mod sequence;
 mod spectral_error;

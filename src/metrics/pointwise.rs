@@ -38,6 +38,11 @@ impl Definition for NrmseStd {
 }
 
 fn squared_errors(forecast: &Sequence, truth: &Sequence) -> Vec<Vec<Tally>> {
+    vec![breakdown(&plane_errors(forecast, truth), truth.channels)]
+}
+
+/// The sums of squares of each plane's error and truth.
+pub(super) fn plane_errors(forecast: &Sequence, truth: &Sequence) -> Vec<Tally> {
     let of_plane = |(forecast, truth): (&[f32], &[f32])| {
         let mut tally = Tally::default();
         for (&forecast, &truth) in forecast.iter().zip(truth).filter(|(_, truth)| !truth.is_nan()) {
@@ -49,5 +54,5 @@ fn squared_errors(forecast: &Sequence, truth: &Sequence) -> Vec<Vec<Tally>> {
         }
         tally
     };
-    vec![breakdown(&forecast.planes().zip(truth.planes()).map(of_plane).collect::<Vec<_>>(), truth.channels)]
+    forecast.planes().zip(truth.planes()).map(of_plane).collect()
 }

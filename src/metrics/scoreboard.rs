@@ -52,7 +52,7 @@ impl<'a> Scoreboard<'a> {
             let mut undefined = entry.undefined.iter();
             for (metric, reading) in self.readings() {
                 let options = self.panel.metrics[metric].0.options();
-                for (slice, (lead, channel)) in self.panel.slices().enumerate() {
+                for (slice, (lead, channel)) in self.panel.slices(&self.panel.metrics[metric].0).enumerate() {
                     let estimate = entry.estimate(metric, reading, slice);
                     let (low, high) = estimate.interval(critical).unzip();
                     rows.push(MetricRow {

@@ -1,5 +1,7 @@
 //! The frames of one forecast, or of its truth, as planes.
 
+use std::borrow::Cow;
+
 /// Physical values, `[leads, channels, cells]`. NaN is missing.
 #[derive(Debug, Clone)]
 pub struct Sequence {
@@ -26,6 +28,16 @@ impl Sequence {
     /// The plane of each lead and channel, the channel varying faster.
     pub fn planes(&self) -> impl Iterator<Item = &[f32]> {
         self.values.chunks_exact(self.cells())
+    }
+
+    /// These of its channels, which are in order.
+    pub fn only(&self, channels: &[usize]) -> Cow<'_, Self> {
+        if channels.len() == self.channels {
+            return Cow::Borrowed(self);
+        }
+        let kept = self.planes().enumerate().filter(|(plane, _)| channels.contains(&(plane % self.channels)));
+        let values = kept.flat_map(|(_, values)| values).copied().collect();
+        Cow::Owned(Self { leads: self.leads, channels: channels.len(), values })
     }
 
     /// A copy that also lacks the cells that `other` lacks.

@@ -52,6 +52,7 @@ impl Network<'_> {
                 sample.window
             );
             sample.hide_unknown(forecast, channels.len());
+            self.task().hide_input_only(forecast);
         }
         Ok(forecasts)
     }

@@ -1,7 +1,7 @@
 //! Forecasts of any length, by feeding a model its own forecasts. It works in physical units, so what is fed back
 //! respects the bounds.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::fields::{Sample, Task};
 
@@ -12,6 +12,9 @@ pub fn roll_out(
     once: impl Fn(&[Sample]) -> Result<Vec<Vec<f32>>>,
 ) -> Result<Vec<Vec<f32>>> {
     let (wanted, channels, forcings) = (samples[0].horizon, task.state.len(), task.forcing.len());
+    if let Some(read) = task.state.iter().find(|channel| channel.input_only && wanted > task.horizon) {
+        bail!("it cannot go past its own horizon, as it starts from `{}` and `targets` leaves that out", read.variable);
+    }
     let mut current: Vec<_> = samples.iter().map(|sample| Sample { horizon: task.horizon, ..sample.clone() }).collect();
     let mut forecasts: Vec<_> =
         samples.iter().map(|sample| vec![0.0; sample.geometry.cells() * wanted * channels]).collect();

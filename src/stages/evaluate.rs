@@ -89,15 +89,12 @@ impl Kind for Evaluate {
         let (networks, persistence) = (entrants.iter().map(|one| one.model.forecaster()), Persistence(&windows.task));
         let networks = networks.collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = entrants.iter().map(|one| one.input.name()).chain([PERSISTENCE]).collect();
-        let forecasts = |sample: Sample| {
+        let forecasts = |samples: &[Sample]| {
             ensure!(!job.interrupted(), "interrupted");
-            job.advance(1);
+            job.advance(samples.len() as u64);
             let forecasters = networks.iter().map(|network| network as &dyn Forecaster).chain([&persistence as _]);
             let forecast = |(one, name): (&dyn Forecaster, _)| {
-                Ok(one
-                    .forecast(std::slice::from_ref(&sample))
-                    .with_context(|| format!("`{name}` cannot forecast"))?
-                    .remove(0))
+                one.forecast(samples).with_context(|| format!("`{name}` cannot forecast"))
             };
             forecasters.zip(&names).map(forecast).collect()
         };

@@ -21,6 +21,8 @@ pub struct Split {
     history: usize,
     /// Frames to forecast.
     horizon: usize,
+    /// The state variables to forecast, train on and score; by default all. The others are only read.
+    targets: Option<Vec<String>>,
     by: SplitBy,
     /// The shares of training, validation and test.
     fractions: [f64; 3],
@@ -57,6 +59,7 @@ impl Default for Split {
         Self {
             history: 4,
             horizon: 4,
+            targets: None,
             by: SplitBy::Auto,
             fractions: [0.7, 0.15, 0.15],
             seed: 0,
@@ -77,6 +80,7 @@ impl Kind for Split {
     fn check(&self, needs: &[&str]) -> Result<(), Invalid> {
         within("history", self.history, 1..=MOST_FRAMES)?;
         within("horizon", self.horizon, 1..=MOST_FRAMES)?;
+        require("targets", self.targets.as_ref().is_none_or(|names| !names.is_empty()), "must list at least one")?;
         at_least_one("stride", self.stride)?;
         self.tile.iter().flat_map(|tile| tile.sizes(1)).try_for_each(|size| at_least_one("tile", size))?;
         let adds_up = (self.fractions.iter().sum::<f64>() - 1.0).abs() < 1e-6;
@@ -106,7 +110,7 @@ impl Kind for Split {
         }
         // The task takes its geometry from the first part, which must therefore be one that is trained on.
         parts.sort_by_key(|(_, stretches)| stretches.iter().all(|stretch| stretch.split != TRAIN));
-        let task = self.task(&parts)?;
+        let task = self.targets.iter().try_fold(self.task(&parts)?, |task, targets| task.with_targets(targets))?;
         std::fs::write(job.out().join(TASK_FILE), serde_json::to_vec_pretty(&task)?)?;
 
         let (mut table, mut counts) = (Writer::<WindowRow>::create(job.out())?, BTreeMap::new());

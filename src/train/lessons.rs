@@ -8,7 +8,7 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
-use crate::fields::{Batch, Masked, Windows};
+use crate::fields::{Batch, Masked, Windows, groups};
 use crate::models::Network;
 use crate::tables::WindowRow;
 use crate::tensor::{Parameters, pointwise, random};
@@ -123,11 +123,11 @@ impl<'a> Curriculum<'a> {
 
 /// The mean squared error over held-out windows, in normalised units.
 pub fn examine(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<f64> {
-    let of_window = |&row: &&WindowRow| {
-        let lesson = Lesson::load(windows, &[row], network)?;
+    let of_group = |group: std::ops::Range<usize>| {
+        let lesson = Lesson::load(windows, &rows[group], network)?;
         Ok([number(&lesson.squared_error(&network.predict(&lesson.batch, None)?)?)?, lesson.truth.count()?])
     };
-    let each = rows.par_iter().map(of_window).collect::<Result<Vec<_>>>()?;
+    let each = groups(rows).into_par_iter().map(of_group).collect::<Result<Vec<_>>>()?;
     let [error, present] = [0, 1].map(|index| each.iter().map(|sums| sums[index]).sum::<f64>());
     Ok(error / present.max(1.0))
 }

@@ -11,6 +11,8 @@ use crate::train::step::{Gradient, Share};
 
 /// The same windows are used each time, so this many tell checkpoints apart.
 const VALIDATION_WINDOWS: usize = 64;
+/// A window of a few particles says little, so of those it takes as many as have this many cells.
+const VALIDATION_CELLS: usize = 1 << 14;
 
 pub struct Pretraining<'a> {
     model: &'a Model,
@@ -23,13 +25,14 @@ pub struct Pretraining<'a> {
 
 impl<'a> Pretraining<'a> {
     pub fn new(model: &'a Model, windows: &'a Windows, batch: usize, seed: u64) -> Result<Self> {
+        let enough = VALIDATION_WINDOWS.max(VALIDATION_CELLS / windows.task.geometry.cells());
         Ok(Self {
             model,
             trainee: model.trainee()?,
             forecaster: model.forecaster()?,
             windows,
             curriculum: Curriculum::new(windows, TRAIN, batch, model.training_seed(seed))?,
-            validation: windows.of_split(VALIDATION, Some(VALIDATION_WINDOWS))?,
+            validation: windows.of_split(VALIDATION, Some(enough))?,
         })
     }
 }
