@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::models::backbone::{Backbone, Layout};
-use crate::models::{egnn, fno, unet, vit};
+use crate::models::{clofnet, egnn, fno, linear, mgn, mpnn, radial_field, se3_transformer, tfn, unet, vit};
 use crate::tensor::Scope;
 
 /// A kind of network and its sizes.
@@ -22,8 +22,22 @@ pub enum Architecture {
     Unet(unet::Settings),
     /// Vision transformer.
     Vit(vit::Settings),
-    /// Equivariant graph network, for particles.
+    /// MeshGraphNet: messages between neighbouring cells.
+    Mgn(mgn::Settings),
+    /// Particles that coast.
+    Linear(linear::Settings),
+    /// Messages between particles, with no symmetry built in.
+    Mpnn(mpnn::Settings),
+    /// Pulls along the lines between particles, by distance alone.
+    RadialField(radial_field::Settings),
+    /// Equivariant graph network, for particles or a grid.
     Egnn(egnn::Settings),
+    /// Equivariant graph network with a complete frame on each edge, for particles in 3D.
+    Clofnet(clofnet::Settings),
+    /// Tensor field network, for particles in 3D.
+    Tfn(tfn::Settings),
+    /// A tensor field network with attention, for particles in 3D.
+    Se3Transformer(se3_transformer::Settings),
 }
 
 impl Default for Architecture {
@@ -38,7 +52,14 @@ impl Architecture {
             Self::Fno(settings) => settings,
             Self::Unet(settings) => settings,
             Self::Vit(settings) => settings,
+            Self::Mgn(settings) => settings,
+            Self::Linear(settings) => settings,
+            Self::Mpnn(settings) => settings,
+            Self::RadialField(settings) => settings,
             Self::Egnn(settings) => settings,
+            Self::Clofnet(settings) => settings,
+            Self::Tfn(settings) => settings,
+            Self::Se3Transformer(settings) => settings,
         }
     }
 

@@ -17,6 +17,7 @@ pub struct Layout {
     pub frames: Frames,
     /// `None` for a grid.
     pub particles: Option<Particles>,
+    pub vectors: GridVectors,
 }
 
 /// What the channels of particles mean. A vector is the list of its components' channels.
@@ -30,13 +31,32 @@ pub struct Particles {
     pub scalars: Vec<usize>,
     /// Outputs that are vectors, the first being a change of position. The other outputs are scalars.
     pub output_vectors: Vec<Vec<usize>>,
+    /// How far one unit of that first output moves a particle, in the units of the position.
+    pub step: f32,
+}
+
+/// The vectors among a grid's channels. Each is the list of its components' channels, in the order of the axes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GridVectors {
+    /// The sides of a cell over its shortest, negative where coordinates fall. Empty for a cube.
+    pub spacing: Vec<f64>,
+    pub inputs: Vec<Vec<usize>>,
+    pub outputs: Vec<Vec<usize>>,
 }
 
 impl Layout {
     /// From one frame to the next.
     pub fn grid(shape: &[usize], periodic: &[bool], inputs: usize, outputs: usize) -> Self {
         let frames = Frames { history: 1, horizon: 1, changes: vec![1.0; outputs] };
-        Self { shape: shape.to_vec(), periodic: periodic.to_vec(), inputs, outputs, frames, particles: None }
+        Self {
+            shape: shape.to_vec(),
+            periodic: periodic.to_vec(),
+            inputs,
+            outputs,
+            frames,
+            particles: None,
+            vectors: GridVectors::default(),
+        }
     }
 
     /// Cells or particles in one sample.
@@ -60,7 +80,9 @@ impl Layout {
         ensure!((1..=3).contains(&self.shape.len()), "a model takes 1 to 3 axes, not {}", self.shape.len());
         ensure!(self.periodic.len() == self.shape.len(), "each axis must be periodic or not");
         ensure!(self.cells() > 0 && self.inputs > 0 && self.outputs > 0, "a model needs cells and channels: {self:?}");
-        let Some(Particles { position, velocities, scalars, output_vectors }) = &self.particles else { return Ok(()) };
+        let Some(Particles { position, velocities, scalars, output_vectors, .. }) = &self.particles else {
+            return Ok(());
+        };
         let mut outputs = output_vectors.concat();
         outputs.sort_unstable();
         let sound = self.shape.len() == 1

@@ -15,8 +15,13 @@ fn architecture(settings: Value) -> Architecture {
 /// Position, velocity and charge in; a change of position out, then with `more` a scalar and a change of velocity.
 fn particles(count: usize, more: bool) -> Layout {
     let output_vectors = if more { vec![vec![0, 1, 2], vec![4, 5, 6]] } else { vec![vec![0, 1, 2]] };
-    let roles =
-        Particles { position: vec![0, 1, 2], velocities: vec![vec![3, 4, 5]], scalars: vec![6], output_vectors };
+    let roles = Particles {
+        position: vec![0, 1, 2],
+        velocities: vec![vec![3, 4, 5]],
+        scalars: vec![6],
+        output_vectors,
+        step: 1.0,
+    };
     Layout { particles: Some(roles), ..Layout::grid(&[count], &[false], 7, if more { 7 } else { 3 }) }
 }
 
@@ -166,7 +171,7 @@ fn wrong_settings_and_pairings_are_refused_by_name() {
         (json!({"name": "fno", "modes": [4, 4, 4]}), &grid, "the grid has 2 axes"),
         (json!({"name": "unet", "dropout": 1}), &grid, "`dropout` is 1"),
         (json!({"name": "vit", "width": 30}), &grid, "a multiple of `heads`"),
-        (json!({"name": "egnn"}), &grid, "needs particles"),
+        (json!({"name": "mpnn"}), &grid, "needs particles"),
         (json!({"name": "egnn"}), &particles(1, false), "2 to 1024 particles"),
         (json!({"name": "unet"}), &particles(4, false), "needs a grid"),
     ] {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::fields::{Batch, Boundary, Geometry, Task};
-use crate::models::{Frames, Layout};
+use crate::models::{Frames, Layout, roles};
 use crate::tensor::{Scope, dense, pointwise};
 
 pub struct Features {
@@ -46,11 +46,17 @@ impl Features {
         let frames = task.history + usize::from(has_missing(task));
         let known = (task.history + task.horizon) * task.forcing.len() + task.statics.len() + task.parameters.len();
         let inputs = frames * task.state.len() + known + positioned_axes(task).len();
-        let periodic: Vec<_> = geometry.axes()?.iter().map(|axis| axis.boundary == Boundary::Periodic).collect();
-        Ok(Layout {
-            frames: Frames::of(task),
-            ..Layout::grid(&geometry.shape(), &periodic, inputs, task.horizon * task.state.len())
-        })
+        let periodic: Vec<_> = geometry
+            .axes()
+            .map_or(vec![false], |axes| axes.iter().map(|axis| axis.boundary == Boundary::Periodic).collect());
+        roles::assign(
+            task,
+            geometry,
+            Layout {
+                frames: Frames::of(task),
+                ..Layout::grid(&geometry.shape(), &periodic, inputs, task.horizon * task.state.len())
+            },
+        )
     }
 
     pub fn of(&self, batch: &Batch) -> Result<Tensor> {

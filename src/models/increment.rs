@@ -4,12 +4,12 @@ use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::fields::{Channel, Task};
-use crate::models::Frames;
+use crate::models::{Frames, roles};
 use crate::tensor::fused::{self, Op};
 
 /// The last frame of `history`, plus `change` in units of the change that is typical at each lead.
 pub fn advance(task: &Task, history: &Tensor, change: &Tensor) -> Result<Tensor> {
-    let frames = Frames::of(task);
+    let (frames, change) = (Frames::of(task), &roles::with_every_channel(task, change)?);
     let scales = (0..task.horizon * task.state.len()).map(|output| frames.unit(output)).collect();
     fused::apply(
         Advance { scales, channels: task.state.len(), past: history.dim(D::Minus1)? },

@@ -80,6 +80,7 @@ impl<'a> Network<'a> {
     /// The output transform of a batch's forecasts, with any settings.
     pub fn transform(&self, batch: &Batch, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {
         let Task { state, horizon, .. } = self.task();
+        batch.geometry.axes().context("the output transform filters by wavelength")?;
         let mut known = forecast.clone();
         if let Some(mask) = &batch.history.mask {
             // No loss holds a missing cell's forecast in check, and a filter would spread it to its neighbours.

@@ -20,6 +20,7 @@ pub mod rearrange;
 pub mod resample;
 pub mod simd;
 pub mod spectral;
+pub mod steerable;
 pub mod stencil;
 pub mod values;
 mod winograd;

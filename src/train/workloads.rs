@@ -57,10 +57,15 @@ impl Workload {
     /// A particle is a position, a velocity and a charge. The fourth output, a scalar, is there so that the last layer
     /// updates its nodes, as the reference's does.
     pub fn egnn(sizes: &Sizes) -> Self {
-        let settings = egnn::Settings { width: sizes.width.unwrap_or(64), layers: 4, dropout: 0.0 };
+        let settings = egnn::Settings { width: sizes.width.unwrap_or(64), ..Default::default() };
         let (position, velocities) = (vec![0, 1, 2], vec![vec![3, 4, 5]]);
-        let particles =
-            Some(Particles { output_vectors: vec![position.clone()], position, velocities, scalars: vec![6] });
+        let particles = Some(Particles {
+            output_vectors: vec![position.clone()],
+            position,
+            velocities,
+            scalars: vec![6],
+            step: 1.0,
+        });
         let shape = sizes.shape.clone().unwrap_or(vec![5]);
         let layout = Layout { particles, ..Layout::grid(&shape, &vec![false; shape.len()], 7, 4) };
         Self { architecture: Architecture::Egnn(settings), layout, batch: sizes.batch.unwrap_or(100) }

@@ -9,6 +9,7 @@ mod engine_sweeps;
 mod engine_training;
 mod engine_trials;
 mod engine_upkeep;
+mod particles;
 mod predict;
 mod report;
 mod sandbox;
