@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::options::{check_device, start_threads};
 use crate::engine::Problem;
+use crate::models::Architecture;
 use crate::tensor::{Kernels, simd};
 use crate::train::workloads::{Sizes, Workload};
 
@@ -35,6 +36,9 @@ pub struct Bench {
     /// Another number of samples
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
+    /// For `backbones`: a name, or a table as in a pipeline file
+    #[arg(long, value_name = "MODEL", value_parser = architecture)]
+    model: Vec<Architecture>,
     /// Which implementation of the ops runs
     #[arg(long, default_value = "fused", ignore_case = true)]
     kernels: KernelsName,
@@ -46,6 +50,8 @@ enum Name {
     Unet,
     Vit,
     Egnn,
+    /// Every backbone, or those of --model, with its share of the cores' peak
+    Backbones,
     /// One core's rate of multiply-adds, in GFLOP/s
     Peak,
 }
@@ -58,6 +64,11 @@ enum KernelsName {
     Avx2,
     /// Candle's own ops
     Plain,
+}
+
+fn architecture(text: &str) -> Result<Architecture> {
+    let named = || toml::Table::from_iter([("name".to_owned(), text.into())]).into();
+    Ok(text.parse::<toml::Value>().unwrap_or_else(|_| named()).try_into()?)
 }
 
 impl Bench {
@@ -82,10 +93,29 @@ impl Bench {
             Name::Unet => ("unet", Workload::unet(&sizes)),
             Name::Vit => ("vit", Workload::vit(&sizes)),
             Name::Egnn => ("egnn", Workload::egnn(&sizes)),
+            Name::Backbones => return self.backbones(&sizes),
             Name::Peak => return Ok(format!(r#"{{"workload": "peak", "gflops": {:.0}}}"#, simd::peak_gflops())),
         };
         let trial = workload.prepare(&Device::Cpu).map_err(|error| Problem::new(format!("{name}: {error:#}")))?;
         let (parameters, step_ms) = (trial.parameters(), trial.step_ms(self.steps.get().into())?);
         Ok(format!(r#"{{"workload": "{name}", "parameters": {parameters}, "step_ms": {step_ms:.2}}}"#))
+    }
+
+    fn backbones(&self, sizes: &Sizes) -> Result<String> {
+        let peak = simd::peak_gflops() * rayon::current_num_threads() as f64;
+        let line = |architecture: Architecture| {
+            let name = architecture.name();
+            let trial = Workload::of(architecture, sizes)
+                .prepare(&Device::Cpu)
+                .map_err(|error| Problem::new(format!("{name}: {error:#}")))?;
+            let (parameters, gflop, step_ms) =
+                (trial.parameters(), trial.gflop()?, trial.step_ms(self.steps.get().into())?);
+            let share = gflop / step_ms * 1e3 / peak;
+            Ok(format!(
+                r#"{{"workload": "{name}", "parameters": {parameters}, "step_ms": {step_ms:.2}, "gflop": {gflop:.2}, "share_of_peak": {share:.2}}}"#
+            ))
+        };
+        let models = if self.model.is_empty() { Architecture::all()? } else { self.model.clone() };
+        Ok(models.into_iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::models::backbone::{Backbone, Layout};
-use crate::models::{clofnet, egnn, fno, linear, mgn, mpnn, radial_field, se3_transformer, tfn, unet, vit};
+use crate::models::{
+    clofnet, cno, convlstm, darts, dit, egnn, fno, linear, lsm, mgn, mpnn, mwt, pastnet, radial_field, resnet,
+    se3_transformer, simvp, swin, tfn, unet, uno, vit, warp,
+};
 use crate::tensor::Scope;
 
 /// A kind of network and its sizes.
@@ -22,6 +25,30 @@ pub enum Architecture {
     Unet(unet::Settings),
     /// Vision transformer.
     Vit(vit::Settings),
+    /// Residual convolutions on the finest grid.
+    Resnet(resnet::Settings),
+    /// Transformer of shifted windows, at several scales.
+    Swin(swin::Settings),
+    /// Convolutional LSTM.
+    Convlstm(convlstm::Settings),
+    /// Frames encoded alone, and mixed by Inception modules.
+    Simvp(simvp::Settings),
+    /// A codebook of frames beside a Fourier transformer.
+    Pastnet(pastnet::Settings),
+    /// Convolutional neural operator.
+    Cno(cno::Settings),
+    /// U-shaped neural operator.
+    Uno(uno::Settings),
+    /// Multiwavelet operator.
+    Mwt(mwt::Settings),
+    /// Latent spectral model.
+    Lsm(lsm::Settings),
+    /// PRISM's encoder, diffusion transformer and decoder.
+    Dit(dit::Settings),
+    /// A CNN whose flow moves and blurs the last frame.
+    Warp(warp::Settings),
+    /// A flow fitted to each window, with no training.
+    Darts(darts::Settings),
     /// MeshGraphNet: messages between neighbouring cells.
     Mgn(mgn::Settings),
     /// Particles that coast.
@@ -52,6 +79,18 @@ impl Architecture {
             Self::Fno(settings) => settings,
             Self::Unet(settings) => settings,
             Self::Vit(settings) => settings,
+            Self::Resnet(settings) => settings,
+            Self::Swin(settings) => settings,
+            Self::Convlstm(settings) => settings,
+            Self::Simvp(settings) => settings,
+            Self::Pastnet(settings) => settings,
+            Self::Cno(settings) => settings,
+            Self::Uno(settings) => settings,
+            Self::Mwt(settings) => settings,
+            Self::Lsm(settings) => settings,
+            Self::Dit(settings) => settings,
+            Self::Warp(settings) => settings,
+            Self::Darts(settings) => settings,
             Self::Mgn(settings) => settings,
             Self::Linear(settings) => settings,
             Self::Mpnn(settings) => settings,
@@ -108,5 +147,13 @@ pub(super) trait Blueprint {
 
 pub(super) fn within<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
     ensure!(range.contains(&value), "`{name}` is {value}, but must be from {} to {}", range.start(), range.end());
+    Ok(())
+}
+
+pub(super) fn multiple_of((name, value): (&str, usize), (other, factor): (&str, usize)) -> Result<()> {
+    ensure!(
+        value.is_multiple_of(factor),
+        "`{name}` is {value}, but must be a multiple of `{other}`, which is {factor}"
+    );
     Ok(())
 }

@@ -119,3 +119,33 @@ impl Backbone for Fno {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use super::*;
+    use crate::models::testing::{field, randomized};
+    use crate::models::unet;
+    use crate::tensor::check::error;
+
+    /// To rounding before any activation on the grid, and after that but for what it aliases.
+    #[test]
+    fn the_same_weights_on_a_grid_twice_as_fine_agree_at_the_points_that_both_have() -> Result<()> {
+        let difference = |settings: &dyn Blueprint| {
+            let run = |side: usize| {
+                let (network, _) =
+                    randomized(|scope| settings.build(&Layout::grid(&[side; 2], &[true; 2], 1, 1), scope))?;
+                let output =
+                    network.forward(&field([side; 2], |y, x| (TAU * (2.0 * x - y) / side as f64).sin())?, None)?;
+                anyhow::Ok(output.broadcast_sub(&output.mean_all()?)?)
+            };
+            let shared = run(32)?.reshape((16, 2, 16, 2))?.narrow(1, 0, 1)?.narrow(3, 0, 1)?;
+            error(&shared.reshape((1, 16, 16, 1))?, &run(16)?)
+        };
+        let fno = |layers| Settings { width: 4, layers, modes: Some(Modes::All(3)), ..Default::default() };
+        assert!(difference(&fno(1))? < 1e-12 && difference(&fno(3))? < 1e-2);
+        assert!(difference(&unet::Settings { width: 4, ..Default::default() })? > 0.2);
+        Ok(())
+    }
+}

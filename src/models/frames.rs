@@ -5,8 +5,8 @@ use candle_core::Tensor;
 
 use crate::fields::Task;
 use crate::models::Layout;
-use crate::tensor::Scope;
 use crate::tensor::dense::Linear;
+use crate::tensor::{Scope, rearrange};
 
 /// The inputs start with each change from one frame to the next, over `changes`, and then the last frame. The outputs
 /// are each lead's change from that frame, over [`Self::unit`].
@@ -85,7 +85,7 @@ impl Layout {
     /// The last frame among the inputs.
     pub(super) fn last_frame(&self, input: &Tensor) -> Result<Tensor> {
         let (history, channels) = (self.frames.history, self.frames.channels());
-        crate::tensor::rearrange::channels(input, (history - 1) * channels..history * channels)
+        rearrange::channels(input, (history - 1) * channels..history * channels)
     }
 }
 

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::models::architecture::{Blueprint, within};
 use crate::models::backbone::{Backbone, Latent, Layout};
-use crate::tensor::conv::{Conv, Kernel};
+use crate::models::unit::Unit;
+use crate::tensor::conv::Kernel;
 use crate::tensor::dense::Linear;
 use crate::tensor::dropout::Dropout;
-use crate::tensor::norm::Norm;
 use crate::tensor::{Activation, Scope, pointwise, resample, stencil};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,26 +56,21 @@ impl Blueprint for Settings {
 }
 
 struct Block {
-    first: (Conv, Norm),
+    first: Unit,
     dropout: Dropout,
-    second: (Conv, Norm),
+    second: Unit,
 }
 
 impl Block {
     fn new(scope: &Scope, periodic: &[bool], [inputs, width]: [usize; 2], dropout: f64) -> Result<Self> {
-        // A group of one channel would cancel that channel's bias.
-        let groups = [8, 4, 2].into_iter().find(|&groups| width.is_multiple_of(groups) && width > groups).unwrap_or(1);
-        let unit = |scope: Scope, inputs| {
-            let conv = Conv::new(&scope.at("conv"), Kernel::dense(3), periodic, [inputs, width])?;
-            anyhow::Ok((conv, Norm::group(&scope.at("norm"), groups, width, Activation::Gelu)?))
-        };
+        let unit =
+            |scope: Scope, inputs| Unit::new(&scope, Kernel::dense(3), periodic, [inputs, width], Activation::Gelu);
         let (first, second) = (unit(scope.at("first"), inputs)?, unit(scope.at("second"), width)?);
         Ok(Self { first, dropout: Dropout::new(scope, dropout), second })
     }
 
     fn forward(&self, x: &Tensor, seeds: Option<&[u64]>) -> Result<Tensor> {
-        let unit = |(conv, norm): &(Conv, Norm), x: &Tensor| norm.forward(&conv.forward(x)?);
-        unit(&self.second, &self.dropout.forward(&unit(&self.first, x)?, seeds)?)
+        self.second.forward(&self.dropout.forward(&self.first.forward(x)?, seeds)?)
     }
 }
 
@@ -107,5 +102,29 @@ impl Backbone for Unet {
 
     fn has_fixed_shape(&self) -> bool {
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::models::testing::{field, noise, randomized};
+    use crate::tensor::check::error;
+
+    #[test]
+    fn the_finest_detail_passes_by_the_skips() -> Result<()> {
+        let (layout, x) = (Layout::grid(&[8, 12], &[true; 2], 1, 1), noise(0, &[1, 8, 12, 1]));
+        let (network, _) = randomized(|scope| Settings { width: 4, ..Default::default() }.build(&layout, scope))?;
+        let checkered = (&x + field([8, 12], |row, column| (row + column) % 2.0 - 0.5)?)?;
+        for skips in [1.0, 0.0] {
+            let without_bottleneck = |x| {
+                let Latent { value, context } = network.encode(x, None)?;
+                let context = context.iter().map(|skip| skip * skips).collect::<Result<_, _>>()?;
+                network.decode(&Latent { value: value.zeros_like()?, context }, None)
+            };
+            let change = error(&without_bottleneck(&checkered)?, &without_bottleneck(&x)?)?;
+            assert!(if skips == 0.0 { change == 0.0 } else { change > 1e-2 }, "{change}");
+        }
+        Ok(())
     }
 }

@@ -8,9 +8,9 @@ use candle_core::Tensor;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::models::architecture::{Blueprint, within};
+use crate::models::architecture::{Blueprint, multiple_of, within};
 use crate::models::backbone::{Backbone, Latent, Layout};
-use crate::tensor::attention::attention;
+use crate::tensor::attention::{Windows, attention};
 use crate::tensor::conv::{Conv, Kernel, TransposedConv};
 use crate::tensor::dense::{Linear, Mlp};
 use crate::tensor::dropout::Dropout;
@@ -50,29 +50,20 @@ impl Blueprint for Settings {
         within("heads", self.heads, 1..=64)?;
         within("patch", self.patch, 1..=64)?;
         within("dropout", self.dropout, 0.0..=0.9)?;
-        let Self { width, heads, .. } = self;
-        ensure!(
-            width.is_multiple_of(*heads),
-            "`width` is {width}, but must be a multiple of `heads`, which is {heads}"
-        );
-        Ok(())
+        multiple_of(("width", self.width), ("heads", self.heads))
     }
 
     fn build(&self, layout: &Layout, scope: &Scope) -> Result<Box<dyn Backbone>> {
         ensure!(layout.particles.is_none(), "`vit` needs a grid, and these are particles");
         let (width, kernel) = (self.width, Kernel::patches(self.patch));
         let tokens: Vec<_> = layout.shape.iter().map(|cells| cells.div_ceil(self.patch)).collect();
-        let count: usize = tokens.iter().product();
-        ensure!(
-            count <= MOST_TOKENS,
-            "`vit` takes {MOST_TOKENS} patches at most, not {count}: raise `patch`, or use tiles"
-        );
+        check_tokens("vit", tokens.iter().product())?;
         Ok(Box::new(Vit {
             shape: layout.shape.clone(),
             embed: Conv::new(&scope.at("embed"), kernel, &layout.periodic, [layout.inputs, width])?,
             positions: scope.get("positions", &[&tokens[..], &[width]].concat(), Init::Normal(0.02))?,
             blocks: (0..self.layers)
-                .map(|index| Block::new(&scope.at("blocks").at(index), self))
+                .map(|index| Block::new(&scope.at("blocks").at(index), width, self.heads, self.dropout))
                 .collect::<Result<_>>()?,
             norm: Norm::layer(&scope.at("norm"), width, Activation::Identity)?,
             project: TransposedConv::new(&scope.at("project"), kernel, &layout.periodic, [width, layout.outputs])?,
@@ -80,7 +71,15 @@ impl Blueprint for Settings {
     }
 }
 
-struct Block {
+pub(super) fn check_tokens(name: &str, count: usize) -> Result<()> {
+    ensure!(
+        count <= MOST_TOKENS,
+        "`{name}` takes {MOST_TOKENS} patches at most, not {count}: raise `patch`, or use tiles"
+    );
+    Ok(())
+}
+
+pub(super) struct Block {
     heads: usize,
     norms: [Norm; 2],
     qkv: Linear,
@@ -90,8 +89,7 @@ struct Block {
 }
 
 impl Block {
-    fn new(scope: &Scope, settings: &Settings) -> Result<Self> {
-        let Settings { width, heads, dropout, .. } = *settings;
+    pub fn new(scope: &Scope, width: usize, heads: usize, dropout: f64) -> Result<Self> {
         let norm = |name| Norm::layer(&scope.at(name), width, Activation::Identity);
         Ok(Self {
             heads,
@@ -103,8 +101,10 @@ impl Block {
         })
     }
 
-    fn forward(&self, x: &Tensor, seeds: Option<&[u64]>) -> Result<Tensor> {
-        let attended = attention(&self.qkv.forward(&self.norms[0].forward(x)?)?, self.heads, None, None)?;
+    /// `within` keeps attention inside windows, and has the bias of each pair in one.
+    pub fn forward(&self, x: &Tensor, within: Option<(&Windows, &Tensor)>, seeds: Option<&[u64]>) -> Result<Tensor> {
+        let (windows, bias) = within.unzip();
+        let attended = attention(&self.qkv.forward(&self.norms[0].forward(x)?)?, self.heads, windows, bias)?;
         let x = add(x, &self.dropouts[0].forward(&self.merge.forward(&attended)?, seeds)?)?;
         add(&x, &self.dropouts[1].forward(&self.mlp.forward(&self.norms[1].forward(&x)?)?, seeds)?)
     }
@@ -124,7 +124,7 @@ impl Backbone for Vit {
         let cells = stencil::grid(input)?.1;
         ensure!(cells == self.shape, "a `vit` for a grid of {:?} was given one of {cells:?}", self.shape);
         let tokens = add(&self.embed.forward(input)?, &self.positions)?;
-        let value = self.blocks.iter().try_fold(tokens, |tokens, block| block.forward(&tokens, seeds))?;
+        let value = self.blocks.iter().try_fold(tokens, |tokens, block| block.forward(&tokens, None, seeds))?;
         Ok(Latent { value, context: Vec::new() })
     }
 
@@ -134,5 +134,24 @@ impl Backbone for Vit {
 
     fn has_fixed_shape(&self) -> bool {
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::models::resnet;
+    use crate::models::testing::{noise, randomized, reach};
+
+    #[test]
+    fn after_one_block_a_corner_feels_the_opposite_one_as_a_resnet_does_not() -> Result<()> {
+        let (layout, x) = (Layout::grid(&[12, 12], &[false; 2], 2, 1), noise(0, &[1, 12, 12, 2]));
+        let feels = |settings: &dyn Blueprint| {
+            let (network, _) = randomized(|scope| settings.build(&layout, scope))?;
+            anyhow::Ok(reach(&x, [0, 0], |x| network.forward(x, None))?.contains(&[11, 11]))
+        };
+        assert!(feels(&Settings { width: 8, layers: 1, ..Default::default() })?);
+        assert!(!feels(&resnet::Settings { width: 4, ..Default::default() })?);
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@
 
 use pulp::Simd;
 
+use crate::tensor::flops;
 use crate::tensor::simd::{Vectors, vectorized};
 
 /// A view of one matrix, or of several of one shape at even steps.
@@ -93,6 +94,7 @@ pub fn product(output: &mut [f32], left: Matrix, right: Matrix, onto: Onto) {
 /// [`product`] with the output's rows `stride` values apart, and its matrices `step` apart.
 pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Matrix, right: Matrix, onto: Onto) {
     let count = left.count.max(right.count);
+    flops::add(2 * count * left.rows * left.columns * right.columns);
     let [left, right] = [left, right].map(|side| if side.count == 1 { side.repeated(count, 0) } else { side });
     assert!(left.columns == right.rows && left.count == right.count && right.column_stride == 1);
     assert!(count > 0 && left.rows > 0 && left.columns > 0 && right.columns > 0);

@@ -35,6 +35,12 @@ impl Norm {
         Ok(Self { groups: None, activation, scale, shift: scope.get("shift", &[channels], Init::Constant(0.0))? })
     }
 
+    /// Layer norm that does not learn: it has this scale, and no shift.
+    pub fn fixed(scope: &Scope, channels: usize, scale: f32) -> Result<Self> {
+        let all = |value: f32| scope.constant(vec![value.into(); channels], &[channels]);
+        Ok(Self { groups: None, activation: Activation::Identity, scale: all(scale)?, shift: all(0.0)? })
+    }
+
     /// From `[batch, .., channels]` to the same.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (channels, activation) = (self.scale.elem_count(), self.activation);

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use candle_core::{Device, IndexOp, Tensor};
 
-use crate::models::{Architecture, Backbone, Layout, Particles, egnn, fno, unet, vit};
-use crate::tensor::{Parameters, pointwise, random};
+use crate::models::{Architecture, Backbone, Frames, Layout, Particles, egnn, fno, unet, vit};
+use crate::tensor::{Parameters, flops, pointwise, random};
 use crate::train::optimizer::{AdamW, Settings};
 use crate::train::step::{self, Gradient};
 
@@ -71,6 +71,21 @@ impl Workload {
         Self { architecture: Architecture::Egnn(settings), layout, batch: sizes.batch.unwrap_or(100) }
     }
 
+    /// Any backbone on data like the shipped: four frames of two channels in and out, with three further inputs, or else
+    /// five charged particles.
+    pub fn of(architecture: Architecture, sizes: &Sizes) -> Self {
+        let shape = sizes.shape.as_deref().unwrap_or(&[32, 64]);
+        let periodic: Vec<_> = (1..=shape.len()).map(|axis| axis == shape.len()).collect();
+        let frames = Frames { history: 4, horizon: 4, changes: vec![0.2; 2] };
+        let grid = Layout { frames, ..Layout::grid(shape, &periodic, 11, 8) };
+        let particles = Self::egnn(&Sizes { shape: None, ..sizes.clone() });
+        let layout = Layout { outputs: 3, ..particles.layout };
+        match architecture.build(&layout, &Parameters::new(0, &Device::Cpu).detached()) {
+            Ok(_) => Self { architecture, layout, batch: particles.batch },
+            Err(_) => Self { architecture, layout: grid, batch: sizes.batch.unwrap_or(8) },
+        }
+    }
+
     /// Builds the network and draws a batch of noise, or refuses sizes that cannot work.
     pub fn prepare(&self, device: &Device) -> Result<Trial> {
         let Self { architecture, layout, batch } = self;
@@ -116,15 +131,28 @@ impl Trial {
         Ok((times[(steps - 1) / 2] + times[steps / 2]) / 2.0)
     }
 
+    /// Billions of operations in a step's matrix products, with convolutions counted as if they were direct.
+    pub fn gflop(&self) -> Result<f64> {
+        Ok(flops::count(|| self.gradient().map(drop))? as f64 / 1e9)
+    }
+
     fn gradient(&self) -> Result<Gradient> {
         step::gradient(&self.parameters, self.input.dim(0)?, self.cells, |range| Ok(self.share(range)?.into()))
     }
 
     fn share(&self, range: Range<usize>) -> Result<Tensor> {
-        let forecast = self.network.forward(&self.input.i(range.clone())?, None)?;
-        Ok((pointwise::squared_error(&forecast, &self.truth.i(range)?, None)? / self.truth.elem_count() as f64)?)
+        let latent = self.network.encode(&self.input.i(range.clone())?, None)?;
+        let squares = pointwise::squared_error(&self.network.decode(&latent, None)?, &self.truth.i(range)?, None)?;
+        let mse = (squares / self.truth.elem_count() as f64)?;
+        match self.network.penalty(&latent)? {
+            Some(penalty) => Ok((mse + penalty / self.input.dim(0)? as f64)?),
+            None => Ok(mse),
+        }
     }
 }
+
+#[cfg(test)]
+mod every_backbone;
 
 #[cfg(test)]
 mod tests {

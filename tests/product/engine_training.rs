@@ -128,7 +128,8 @@ fn a_sweep_over_seeds_and_a_parameter_has_one_table_and_one_report() {
         diff.stdout
     );
     assert!(!diff.stdout.contains("persistence"));
-    let past = sandbox.flowtune(&["query", "one.toml", "SELECT DISTINCT model FROM evaluate_metrics", "--run", "one:1"]);
+    let past =
+        sandbox.flowtune(&["query", "one.toml", "SELECT DISTINCT model FROM evaluate_metrics", "--run", "one:1"]);
     past.exits(0).says("tuned");
     sandbox.flowtune(&["plan", "one.toml", "--set", "base.model.widht=6"]).exits(2).says("did you mean `width`?");
 }

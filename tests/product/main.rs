@@ -1,5 +1,6 @@
 //! Tests that drive the real binary, as a user would.
 
+mod backbones;
 mod chain;
 mod data;
 mod engine_files;
