@@ -124,7 +124,7 @@ def large_input(flowtune: str) -> Iterator[tuple[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flowtune", default="target/release/flowtune", help="the binary")
+    parser.add_argument("flowtune", help="the binary")
     parts = ["flowtune", "sh", "dvc", "snakemake", "large-input", "scale"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--stages", nargs="+", type=int, default=[7, 200])

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -33,29 +34,34 @@ fn chain(more: &str) -> Sandbox {
     sandbox
 }
 
+fn in_work(sandbox: &Sandbox, pattern: &str) -> impl Iterator<Item = PathBuf> {
+    glob::glob(sandbox.path("data/cache/work/*").join(pattern).to_str().unwrap()).unwrap().flatten()
+}
+
 /// The step of the latest checkpoint of any stage.
 fn checkpointed_step(sandbox: &Sandbox) -> Option<usize> {
-    let found = glob::glob(sandbox.path("data/cache/work/*/checkpoint-*/*").to_str().unwrap()).unwrap();
-    found.filter_map(|path| path.ok()?.file_name()?.to_str()?.parse().ok()).max()
+    in_work(sandbox, "checkpoint-*/*").filter_map(|path| path.file_name()?.to_str()?.parse().ok()).max()
 }
 
 #[test]
 fn training_that_is_interrupted_terminated_and_killed_ends_with_the_bytes_of_an_unbroken_run() {
-    let longer = ["--set", "base.steps=500", "--set", "tuned.steps=300"];
+    let longer = ["--set", "base.steps=1000", "--set", "tuned.steps=500"];
     let (unbroken, broken) = (chain(""), chain(""));
     unbroken.run("p.toml", &[&longer[..], &["--until", "tuned"]].concat());
     for (before, stage) in [("windows", "base"), ("scorer", "tuned")] {
         broken.run("p.toml", &[&longer[..], &["--until", before]].concat());
-        for (signal, threads) in [(Signal::INT, "1"), (Signal::KILL, "2"), (Signal::TERM, "3")] {
+        for (signal, threads) in [(Signal::INT, "1"), (Signal::TERM, "3"), (Signal::KILL, "2")] {
             let resumed_from = checkpointed_step(&broken);
             let run = broken.start(&[&["run", "p.toml", "--until", stage, "--threads", threads], &longer[..]].concat());
-            // Checkpoints go by the clock, so slowing the run puts one in mid-training on any machine.
-            wait_until("a checkpoint", || {
+            wait_until("the stage to begin", || in_work(&broken, "attempt-*").next().is_some());
+            // `kill -9` leaves only a periodic checkpoint. Those go by the clock, so a pause brings one on.
+            while signal == Signal::KILL && checkpointed_step(&broken) == resumed_from {
                 run.signal(Signal::STOP);
-                std::thread::sleep(Duration::from_millis(100));
+                std::thread::sleep(Duration::from_millis(350));
                 run.signal(Signal::CONT);
-                checkpointed_step(&broken) > resumed_from
-            });
+                std::thread::sleep(Duration::from_millis(20));
+                assert!(!broken.path(format!("data/runs/p/{stage}")).exists(), "training ended with no checkpoint");
+            }
             run.signal_group(signal);
             assert_eq!(run.finish().code, (signal != Signal::KILL).then_some(1));
             assert!(!broken.path(format!("data/runs/p/{stage}")).exists());
