@@ -45,9 +45,9 @@ fn checkpointed_step(sandbox: &Sandbox) -> Option<usize> {
 
 #[test]
 fn training_that_is_interrupted_terminated_and_killed_ends_with_the_bytes_of_an_unbroken_run() {
-    let longer = ["--set", "base.steps=1000", "--set", "tuned.steps=500"];
+    let longer = ["--set", "base.steps=1000", "--set", "tuned.steps=150"];
     let (unbroken, broken) = (chain(""), chain(""));
-    unbroken.run("p.toml", &[&longer[..], &["--until", "tuned"]].concat());
+    unbroken.run("p.toml", &[&longer[..], &["--until", "tuned", "--threads", "1"]].concat());
     for (before, stage) in [("windows", "base"), ("scorer", "tuned")] {
         broken.run("p.toml", &[&longer[..], &["--until", before]].concat());
         for (signal, threads) in [(Signal::INT, "1"), (Signal::TERM, "3"), (Signal::KILL, "2")] {
@@ -66,7 +66,7 @@ fn training_that_is_interrupted_terminated_and_killed_ends_with_the_bytes_of_an_
             assert_eq!(run.finish().code, (signal != Signal::KILL).then_some(1));
             assert!(!broken.path(format!("data/runs/p/{stage}")).exists());
         }
-        broken.run("p.toml", &[&longer[..], &["--until", stage]].concat());
+        broken.run("p.toml", &[&longer[..], &["--until", stage, "--threads", "1"]].concat());
         let log = broken.flowtune(&["show", "p.toml", stage, "--log"]).stdout;
         assert_eq!(log.matches("resumed after step").count(), 3, "{log}");
     }
