@@ -4,7 +4,7 @@
 use anyhow::Result;
 use candle_core::{D, Tensor};
 
-use crate::tensor::dense;
+use crate::tensor::dense::Linear;
 
 /// Each band is a hat in log₂|k|, peaking at one of these wavelengths and flat beyond the outermost.
 pub const WAVELENGTHS: [usize; 6] = [64, 32, 16, 8, 4, 2];
@@ -30,7 +30,7 @@ pub fn mix(x: &Tensor, columns: usize, entry: impl Fn(usize, usize) -> f64) -> R
 
 /// `x` times a matrix on its last axis.
 pub fn times(x: &Tensor, matrix: &Tensor) -> Result<Tensor> {
-    dense::affine(x, matrix, &Tensor::zeros(matrix.dim(1)?, x.dtype(), x.device())?)
+    Linear { weight: matrix.clone(), bias: Tensor::zeros(matrix.dim(1)?, x.dtype(), x.device())? }.forward(x)
 }
 
 /// From `[.., leads × channels]` to the mean over leads, repeated at each, and the rest.

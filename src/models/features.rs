@@ -5,12 +5,14 @@ use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::fields::{Batch, Boundary, Geometry, Task};
+use crate::models::frames::fixed_map;
 use crate::models::{Frames, Layout, roles};
-use crate::tensor::{Scope, dense, pointwise};
+use crate::tensor::dense::Linear;
+use crate::tensor::{Scope, pointwise};
 
 pub struct Features {
     /// From frames to changes of about unit size, and the last frame.
-    differencing: (Tensor, Tensor),
+    differencing: Linear,
     masked_channels: Option<usize>,
     /// `[1, *shape, axes]`.
     positions: Option<Tensor>,
@@ -25,7 +27,7 @@ impl Features {
                 let gain = 1.0 / f64::from(task.state[feature % channels].change);
                 (matrix[feature * width + feature], matrix[(feature + channels) * width + feature]) = (-gain, gain);
             } else {
-                matrix[feature * width + feature] = 1.0;
+                matrix[feature * width + feature] = roles::zoom(task, feature % channels);
             }
         }
         let axes = positioned_axes(task);
@@ -35,7 +37,7 @@ impl Features {
         }
         let dims = [&[1], shape, &[axes.len()]].concat();
         Ok(Self {
-            differencing: (scope.constant(matrix, &[width, width])?, scope.constant(vec![0.0; width], &[width])?),
+            differencing: fixed_map(scope, [width, width], |input, output| matrix[input * width + output])?,
             masked_channels: has_missing(task).then_some(channels),
             positions: (!axes.is_empty()).then(|| scope.constant(positions, &dims)).transpose()?,
         })
@@ -62,7 +64,7 @@ impl Features {
     pub fn of(&self, batch: &Batch) -> Result<Tensor> {
         let history = &batch.history.values;
         let cells = &history.dims()[..history.rank() - 1];
-        let mut parts = vec![dense::affine(history, &self.differencing.0, &self.differencing.1)?];
+        let mut parts = vec![self.differencing.forward(history)?];
         if let Some(channels) = self.masked_channels {
             parts.push(match &batch.history.mask {
                 Some(mask) => mask.narrow(D::Minus1, 0, channels)?.affine(-1.0, 1.0)?,

@@ -99,7 +99,10 @@ impl Passing for RadialField {
 
     fn round(&self, index: usize, (system, edges, seeds): Given, state: Latent) -> Result<Latent> {
         let (layer, offsets) = (&self.layers[index], system.moved(&state.value)?);
-        let pulls = Activation::Tanh.forward(&layer.pull(&join(&[&length(&offsets)?, &edges[0]])?, seeds)?)?;
+        // The bound is on the move as a share of r, whatever the units of the outputs.
+        let (pulls, step) =
+            (layer.pull(&join(&[&length(&offsets)?, &edges[0]])?, seeds)?, f64::from(system.roles.step));
+        let pulls = (Activation::Tanh.forward(&(pulls * step)?)? / step)?;
         let pulled = add(&state.value, &system.mean(&small_products(&pulls, &offsets, 1)?)?)?;
         let shares = layer.drift.as_ref().map(|drift| drift.forward(&state.context[0])).transpose()?;
         Ok(Latent { value: system.drift(&pulled, shares)?, ..state })

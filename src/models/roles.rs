@@ -27,6 +27,17 @@ pub(super) fn assign(task: &Task, geometry: &Geometry, layout: Layout) -> Result
     }
 }
 
+/// What a channel of the last frame is multiplied by. Forces vary over the space between particles, not over the size of
+/// the system, so that space is the unit of position.
+pub(super) fn zoom(task: &Task, channel: usize) -> f64 {
+    match (&task.geometry, position(vectors(&task.state, 1, 0))) {
+        (&Geometry::Particles(count), Ok(position)) if numbers(&position).contains(&channel) => {
+            (count as f64).powf(1.0 / position.0.len() as f64)
+        }
+        _ => 1.0,
+    }
+}
+
 /// A particle network has no outputs for the state that it only reads: this puts zeros in their places.
 pub(super) fn with_every_channel(task: &Task, change: &Tensor) -> Result<Tensor> {
     let all = task.horizon * task.state.len();
@@ -101,7 +112,7 @@ fn on_particles(task: &Task, inputs: usize) -> Result<Particles> {
         velocities: given.iter().map(|vector| numbers(vector).collect()).collect(),
         scalars,
         output_vectors: outputs.iter().map(|vector| numbers(vector).collect()).collect(),
-        step: position.0[0].change.min(1.0),
+        step: position.0[0].change.min(1.0) * zoom(task, position.1 - last_frame) as f32,
     })
 }
 
