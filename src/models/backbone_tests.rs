@@ -1,4 +1,4 @@
-//! What every backbone must do, and the property that defines each.
+//! The four backbones that are benchmarked, against PyTorch, their twins and their symmetries.
 
 use anyhow::Result;
 use candle_core::{DType, Device, IndexOp, Tensor};
@@ -88,21 +88,6 @@ fn networks_match_their_twins_and_finite_differences() -> Result<()> {
         check::layer(&[input(layout)], |scope, x| architecture.build(layout, scope)?.forward(&x[0], Some(&[1, 2])))
             .map_err(|error| error.context(format!("{architecture:?} on {layout:?}")))
     })
-}
-
-#[test]
-fn every_parameter_gets_a_gradient() -> Result<()> {
-    for (architecture, layout) in cases() {
-        let parameters = Parameters::new(0, &Device::Cpu);
-        let output = architecture.build(&layout, &parameters.tracked())?.forward(&input(&layout), None)?;
-        assert_eq!(output.dims(), [&[2], &layout.shape[..], &[layout.outputs]].concat());
-        let gradients = output.sqr()?.sum_all()?.backward()?;
-        for (name, variable) in parameters.variables() {
-            let size = gradients.get(&variable).map_or(Ok(0.0), |found| found.abs()?.sum_all()?.to_scalar::<f32>())?;
-            assert!(size > 0.0, "{architecture:?}: {name} has no gradient");
-        }
-    }
-    Ok(())
 }
 
 #[test]

@@ -64,10 +64,6 @@ impl Blueprint for Settings {
     fn build(&self, layout: &Layout, scope: &Scope) -> Result<Box<dyn Backbone>> {
         Ok(Box::new(Dit::new(self, layout, scope)?))
     }
-
-    fn learning_rate(&self) -> f64 {
-        5e-3
-    }
 }
 
 fn zeros(scope: &Scope, inputs: usize, outputs: usize) -> Result<Linear> {

@@ -83,9 +83,24 @@ impl Backbone for Simvp {
 
 #[cfg(test)]
 mod tests {
+    use candle_core::Device;
+
     use super::*;
+    use crate::models::Frames;
     use crate::models::testing::{frames, noise, randomized};
+    use crate::tensor::Parameters;
     use crate::tensor::check::error;
+
+    #[test]
+    fn the_published_sizes_have_the_published_number_of_weights() -> Result<()> {
+        let translator = translator::Settings { width: 512, layers: 8, kernels: vec![3, 5, 7, 11], groups: 8 };
+        let frames = Frames { history: 10, horizon: 10, changes: vec![1.0] };
+        let (layout, parameters) =
+            (Layout { frames, ..Layout::grid(&[64; 2], &[false; 2], 10, 10) }, Parameters::new(0, &Device::Cpu));
+        Settings { width: 64, depth: 2, translator, dropout: 0.0 }.build(&layout, &parameters.detached())?;
+        assert!((parameters.count() as f64 - 58.0e6).abs() < 0.1e6, "{}", parameters.count());
+        Ok(())
+    }
 
     #[test]
     fn time_mixes_only_in_the_translator() -> Result<()> {

@@ -48,7 +48,7 @@ impl Blueprint for Settings {
         ensure!((1..=5).contains(&self.blocks.len()), "`blocks` is {:?}, but must list 1 to 5 stages", self.blocks);
         self.blocks.iter().try_for_each(|&blocks| within("blocks", blocks, 1..=64))?;
         within("heads", self.heads, 1..=64)?;
-        within("window", self.window, 2..=32)?;
+        within("window", self.window, 2..=16)?;
         within("patch", self.patch, 1..=64)?;
         within("dropout", self.dropout, 0.0..=0.9)?;
         multiple_of(("width", self.width), ("heads", self.heads))
@@ -79,10 +79,6 @@ impl Blueprint for Settings {
             bottom: blocks("down", self.blocks.len() - 1)?,
             project: TransposedConv::new(&scope.at("project"), kernel, periodic, [self.width, layout.outputs])?,
         }))
-    }
-
-    fn learning_rate(&self) -> f64 {
-        5e-3
     }
 }
 

@@ -31,6 +31,8 @@ pub fn modulate(x: &Tensor, base: f32, factor: &Tensor, term: &Tensor) -> Result
     fused::apply(Modulate { batch, width, base }, &[x, factor, term], x.shape())
 }
 
+type WithSlope<S> = (Lanes<S>, Lanes<S>);
+
 struct Lstm {
     width: usize,
 }
@@ -38,7 +40,7 @@ struct Lstm {
 impl Lstm {
     /// The four gates and tanh c′, each with its slope, and then c′.
     #[inline(always)]
-    fn open<S: Simd>(&self, simd: S, gates: &[f32], c: Lanes<S>, at: Span) -> ([(Lanes<S>, Lanes<S>); 5], Lanes<S>) {
+    fn open<S: Simd>(&self, simd: S, gates: &[f32], c: Lanes<S>, at: Span) -> ([WithSlope<S>; 5], Lanes<S>) {
         let i = sigmoid(simd.load(gates, at));
         let f = sigmoid(simd.load(gates, at.after(self.width)));
         let g = Activation::Tanh.with_slope(simd.load(gates, at.after(2 * self.width)));
@@ -49,7 +51,7 @@ impl Lstm {
 }
 
 #[inline(always)]
-fn sigmoid<S: Simd>(x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+fn sigmoid<S: Simd>(x: Lanes<S>) -> WithSlope<S> {
     let (tanh, slope) = Activation::Tanh.with_slope(x * 0.5);
     (tanh.mul_add(0.5, 0.5), slope * 0.25)
 }
