@@ -10,6 +10,7 @@ use crate::tensor::dense::{ROWS, zeros_if};
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product, strided_product};
 use crate::tensor::stencil::{self, Channels, Slide, Stencil, gather, scatter};
+use crate::tensor::values::blank;
 use crate::tensor::winograd::Winograd;
 use crate::tensor::{Init, Scope, flops, simd};
 
@@ -165,7 +166,7 @@ impl Op for Product {
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
-        let (mut output, mut rows) = (vec![0.0; self.stencil.windows() * self.outputs], Vec::new());
+        let (mut output, mut rows) = (blank(self.stencil.windows() * self.outputs), Vec::new());
         self.each_block(|first, cells, group| {
             let (from, to) = (self.group(group, self.inputs), self.group(group, self.outputs));
             gather(&mut rows, inputs[0], cells, from);

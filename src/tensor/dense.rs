@@ -5,6 +5,7 @@ use candle_core::{D, Tensor};
 
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product};
+use crate::tensor::values::{blank, blank_if};
 use crate::tensor::{Activation, Init, Scope, simd};
 
 /// Rows taken through a layer at a time: enough to repay reading its weights, and few enough for the cache.
@@ -82,7 +83,12 @@ impl<'a> Affine<'a> {
     }
 
     pub fn forward(&self, x: &[f32], output: &mut [f32]) {
-        product(output, Matrix::new(x, self.inputs), Matrix::new(self.weight, self.outputs), Onto::Bias(self.bias));
+        product(
+            output,
+            Matrix::new(x, self.inputs).fetching_after(x),
+            Matrix::new(self.weight, self.outputs),
+            Onto::Bias(self.bias),
+        );
     }
 
     pub fn backward(&self) -> AffineBackward {
@@ -102,10 +108,10 @@ impl AffineBackward {
     /// Takes some rows of the input and of the output's gradient. Their gradient goes to `back`, unless that is empty.
     pub fn add(&mut self, x: &[f32], gradient: &[f32], back: &mut [f32]) {
         let (inputs, slopes) = (self.weight.len() / self.bias.len(), Matrix::new(gradient, self.bias.len()));
-        product(&mut self.weight, Matrix::new(x, inputs).t(), slopes, Onto::Output);
+        product(&mut self.weight, Matrix::new(x, inputs).t().fetching_after(x), slopes, Onto::Output);
         simd::add_rows(&mut self.bias, gradient);
         if !back.is_empty() {
-            product(back, slopes, Matrix::new(&self.transposed, inputs), Onto::Zero);
+            product(back, slopes.fetching_after(gradient), Matrix::new(&self.transposed, inputs), Onto::Zero);
         }
     }
 }
@@ -131,7 +137,7 @@ impl Op for LinearOp {
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
         let (x, layer) = (inputs[0], Affine::new(inputs[1], inputs[2]));
-        let mut output = vec![0.0; x.len() / layer.inputs * layer.outputs];
+        let mut output = blank(x.len() / layer.inputs * layer.outputs);
         for (x, output) in x.chunks(ROWS * layer.inputs).zip(output.chunks_mut(ROWS * layer.outputs)) {
             layer.forward(x, output);
         }
@@ -140,7 +146,7 @@ impl Op for LinearOp {
 
     fn backward(&self, inputs: &[&[f32]], _: &(), gradient: Vec<f32>, wanted: &[bool]) -> Vec<Vec<f32>> {
         let (x, layer) = (inputs[0], Affine::new(inputs[1], inputs[2]));
-        let (mut sums, mut back) = (layer.backward(), zeros_if(wanted[0], x.len()));
+        let (mut sums, mut back) = (layer.backward(), blank_if(wanted[0], x.len()));
         let tiles = x.chunks(ROWS * layer.inputs).zip(gradient.chunks(ROWS * layer.outputs));
         for ((x, gradient), back) in tiles.zip(chunks_or_none(&mut back, ROWS * layer.inputs)) {
             sums.add(x, gradient, back);
@@ -155,7 +161,7 @@ impl MlpOp {
     /// A tile's hidden values, followed by their slopes if those are wanted.
     fn hidden(&self, first: Affine, x: &[f32], with_slopes: bool, buffer: &mut Vec<f32>) {
         let len = x.len() / first.inputs * first.outputs;
-        buffer.resize(if with_slopes { 2 * len } else { len }, 0.0);
+        *buffer = blank(if with_slopes { 2 * len } else { len });
         let (values, slopes) = buffer.split_at_mut(len);
         first.forward(x, values);
         self.0.apply(values, slopes);
@@ -172,7 +178,7 @@ impl Op for MlpOp {
 
     fn forward(&self, inputs: &[&[f32]], training: bool) -> (Vec<f32>, Self::Saved) {
         let (x, first, second) = (inputs[0], Affine::new(inputs[1], inputs[2]), Affine::new(inputs[3], inputs[4]));
-        let mut output = vec![0.0; x.len() / first.inputs * second.outputs];
+        let mut output = blank(x.len() / first.inputs * second.outputs);
         let (keep, mut saved, mut hidden) = (training && first.inputs > 32, Vec::new(), Vec::new());
         for (x, output) in x.chunks(ROWS * first.inputs).zip(output.chunks_mut(ROWS * second.outputs)) {
             self.hidden(first, x, keep, &mut hidden);
@@ -187,7 +193,7 @@ impl Op for MlpOp {
     fn backward(&self, inputs: &[&[f32]], saved: &Self::Saved, gradient: Vec<f32>, wanted: &[bool]) -> Vec<Vec<f32>> {
         let (x, first, second) = (inputs[0], Affine::new(inputs[1], inputs[2]), Affine::new(inputs[3], inputs[4]));
         let (mut first_sums, mut second_sums) = (first.backward(), second.backward());
-        let (mut back, mut remade, mut middle) = (zeros_if(wanted[0], x.len()), Vec::new(), Vec::new());
+        let (mut back, mut remade) = (blank_if(wanted[0], x.len()), Vec::new());
         let tiles = x.chunks(ROWS * first.inputs).zip(gradient.chunks(ROWS * second.outputs));
         for (tile, ((x, gradient), back)) in tiles.zip(chunks_or_none(&mut back, ROWS * first.inputs)).enumerate() {
             if saved.is_empty() {
@@ -195,7 +201,7 @@ impl Op for MlpOp {
             }
             let hidden = saved.get(tile).unwrap_or(&remade);
             let (values, slopes) = hidden.split_at(hidden.len() / 2);
-            middle.resize(values.len(), 0.0);
+            let mut middle = blank(values.len());
             second_sums.add(values, gradient, &mut middle);
             simd::multiply(&mut middle, slopes);
             first_sums.add(x, &middle, back);

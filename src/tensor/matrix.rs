@@ -3,10 +3,13 @@
 //! Their operands are small, skinny and already in the cache, so this kernel reads them where they lie, and starts its
 //! sums from a bias or from the output. `benches/products.rs` times it against the `gemm` crate.
 
+use std::hint::black_box;
+
 use pulp::Simd;
 
 use crate::tensor::flops;
 use crate::tensor::simd::{Vectors, vectorized};
+use crate::tensor::values::blank;
 
 /// A view of one matrix, or of several of one shape at even steps.
 #[derive(Clone, Copy)]
@@ -18,6 +21,14 @@ pub struct Matrix<'a> {
     column_stride: usize,
     count: usize,
     step: usize,
+    ahead: Option<Ahead>,
+}
+
+/// Memory to fetch into the cache while a product is busy with arithmetic. It is never read, so it need not exist.
+#[derive(Clone, Copy)]
+struct Ahead {
+    address: usize,
+    len: usize,
 }
 
 impl<'a> Matrix<'a> {
@@ -28,7 +39,7 @@ impl<'a> Matrix<'a> {
 
     /// Rows that start `stride` values apart.
     pub fn strided(values: &'a [f32], rows: usize, columns: usize, stride: usize) -> Self {
-        Self { values, rows, columns, row_stride: stride, column_stride: 1, count: 1, step: 0 }
+        Self { values, rows, columns, row_stride: stride, column_stride: 1, count: 1, step: 0, ahead: None }
     }
 
     /// All of `values`, as matrices one after another.
@@ -41,6 +52,12 @@ impl<'a> Matrix<'a> {
         Self { count, step, ..self }
     }
 
+    /// As the left operand, has the product fetch as many values again as `current` holds, from just after it: the
+    /// next tile of an array that is being worked through.
+    pub fn fetching_after(self, current: &[f32]) -> Self {
+        Self { ahead: Some(Ahead { address: current.as_ptr_range().end.addr(), len: current.len() }), ..self }
+    }
+
     /// The transpose, which may be the left operand of a product.
     pub fn t(self) -> Self {
         let Self { rows, columns, row_stride, column_stride, .. } = self;
@@ -49,7 +66,7 @@ impl<'a> Matrix<'a> {
 
     /// A copy of the transpose, row after row, for the right operand of a product.
     pub fn transposed(self) -> Vec<f32> {
-        let mut output = vec![0.0; self.count * self.rows * self.columns];
+        let mut output = blank(self.count * self.rows * self.columns);
         self.transpose_into(&mut output);
         output
     }
@@ -106,7 +123,19 @@ pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Mat
         Onto::Output => (output.cast_const(), stride, step),
         Onto::Bias(bias) => (bias[..right.columns].as_ptr(), 0, 0),
     };
+    // In a stack, the side with the largest matrices is the one least likely to be in the cache.
+    let sides = [(left.values.as_ptr(), left), (output.cast_const(), shape), (right.values.as_ptr(), right)];
+    let size = |side: &Matrix| if side.step == 0 { 0 } else { side.rows * side.columns };
+    let (first, largest) = sides.into_iter().max_by_key(|(_, side)| size(side)).unwrap_or(sides[0]);
+    let next =
+        Ahead { address: first.wrapping_add(largest.step).addr(), len: if count > 1 { size(&largest) } else { 0 } };
+    let ahead = left.ahead.unwrap_or(next);
+    let left_rows = black_box(std::array::from_fn(|row| row * left.row_stride));
     vectorized!(simd => for index in 0..count {
+        let mut fetch = std::ptr::without_provenance::<f32>(ahead.address).wrapping_add(index * largest.step);
+        let registers = right.columns.div_ceil(simd.lanes());
+        let turns = left.rows * left.columns * registers / (8 * registers).min(if simd.lanes() == 16 { 24 } else { 12 });
+        let fetch_step = (4 * ahead.len).div_ceil(turns.max(1)).min(64);
         for done in (0..left.columns).step_by(DEPTH) {
             let output = output.wrapping_add(index * step);
             let block = Block {
@@ -116,6 +145,8 @@ pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Mat
                 start_stride: if done == 0 { start_stride } else { stride },
                 left: left.values.as_ptr().wrapping_add(index * left.step + done * left.column_stride),
                 left_strides: [left.row_stride, left.column_stride],
+                left_rows: &left_rows,
+                fetch_step,
                 right: right.values.as_ptr().wrapping_add(index * right.step + done * right.row_stride),
                 right_stride: right.row_stride,
                 rows: left.rows,
@@ -123,9 +154,18 @@ pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Mat
                 depth: DEPTH.min(left.columns - done),
             };
             // SAFETY: the assertions above keep every element of the operands and the output inside their slices.
-            unsafe { block.run(simd) }
+            unsafe { block.run(simd, &mut fetch) }
         }
     });
+}
+
+#[inline(always)]
+fn prefetch(_address: *const f32) {
+    // SAFETY: a prefetch is a hint, which no address can make fail, and every x86-64 core has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
 }
 
 /// Terms of a sum taken at a time, so that a panel of the right operand stays in the cache.
@@ -134,13 +174,17 @@ const DEPTH: usize = 256;
 /// A product in raw parts. Its methods are sound if every element that these describe may be read, and the output's
 /// written. A null `start` stands for zero.
 #[derive(Clone, Copy)]
-struct Block {
+struct Block<'a> {
     output: *mut f32,
     stride: usize,
     start: *const f32,
     start_stride: usize,
     left: *const f32,
     left_strides: [usize; 2],
+    /// Where a tile's rows start. Were it to see the pattern, the compiler would find each from the last, in a chain.
+    left_rows: &'a [usize; 8],
+    /// Bytes by which fetching moves on in each turn.
+    fetch_step: usize,
     right: *const f32,
     right_stride: usize,
     rows: usize,
@@ -148,10 +192,10 @@ struct Block {
     depth: usize,
 }
 
-impl Block {
+impl Block<'_> {
     /// Cuts the columns into panels of a few registers, each with as many rows at a time as the other registers hold.
     #[inline(always)]
-    unsafe fn run<S: Simd>(self, simd: S) {
+    unsafe fn run<S: Simd>(self, simd: S, fetch: &mut *const f32) {
         let roomy = S::REGISTER_COUNT >= 32;
         let mut column = 0;
         while column < self.columns {
@@ -165,12 +209,12 @@ impl Block {
             // SAFETY: the panel's columns are among the block's.
             unsafe {
                 match registers {
-                    4 => self.panel::<S, 6, 4>(simd, column, columns),
-                    3 if roomy => self.panel::<S, 8, 3>(simd, column, columns),
-                    3 => self.panel::<S, 4, 3>(simd, column, columns),
-                    2 if roomy => self.panel::<S, 8, 2>(simd, column, columns),
-                    2 => self.panel::<S, 6, 2>(simd, column, columns),
-                    _ => self.panel::<S, 8, 1>(simd, column, columns),
+                    4 => self.panel::<S, 6, 4>(simd, fetch, column, columns),
+                    3 if roomy => self.panel::<S, 8, 3>(simd, fetch, column, columns),
+                    3 => self.panel::<S, 4, 3>(simd, fetch, column, columns),
+                    2 if roomy => self.panel::<S, 8, 2>(simd, fetch, column, columns),
+                    2 => self.panel::<S, 6, 2>(simd, fetch, column, columns),
+                    _ => self.panel::<S, 8, 1>(simd, fetch, column, columns),
                 }
             }
             column += columns;
@@ -178,31 +222,43 @@ impl Block {
     }
 
     #[inline(always)]
-    unsafe fn panel<S: Simd, const ROWS: usize, const WIDE: usize>(self, simd: S, column: usize, columns: usize) {
+    unsafe fn panel<S: Simd, const ROWS: usize, const WIDE: usize>(
+        self,
+        simd: S,
+        fetch: &mut *const f32,
+        column: usize,
+        columns: usize,
+    ) {
         let last = columns - (WIDE - 1) * S::F32_LANES;
         // SAFETY: as for the caller. The two calls differ in that the first has no mask in its loop.
         unsafe {
             if last == S::F32_LANES {
-                self.tiles::<S, ROWS, WIDE>(simd, column, S::F32_LANES);
+                self.tiles::<S, ROWS, WIDE>(simd, fetch, column, S::F32_LANES);
             } else {
-                self.tiles::<S, ROWS, WIDE>(simd, column, last.min(S::F32_LANES - 1));
+                self.tiles::<S, ROWS, WIDE>(simd, fetch, column, last.min(S::F32_LANES - 1));
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn tiles<S: Simd, const ROWS: usize, const WIDE: usize>(self, simd: S, column: usize, last: usize) {
+    unsafe fn tiles<S: Simd, const ROWS: usize, const WIDE: usize>(
+        self,
+        simd: S,
+        fetch: &mut *const f32,
+        column: usize,
+        last: usize,
+    ) {
         let mut row = 0;
         while row < self.rows {
             // SAFETY: each tile has no more rows than remain.
             row += unsafe {
                 match self.rows - row {
                     // Two tiles of four are faster than one of six and one of two.
-                    8 if ROWS == 6 => self.tile::<S, 4, WIDE>(simd, row, column, last),
-                    remaining if remaining >= ROWS => self.tile::<S, ROWS, WIDE>(simd, row, column, last),
-                    4.. => self.tile::<S, 4, WIDE>(simd, row, column, last),
-                    2.. => self.tile::<S, 2, WIDE>(simd, row, column, last),
-                    _ => self.tile::<S, 1, WIDE>(simd, row, column, last),
+                    8 if ROWS == 6 => self.tile::<S, 4, WIDE>(simd, fetch, row, column, last),
+                    remaining if remaining >= ROWS => self.tile::<S, ROWS, WIDE>(simd, fetch, row, column, last),
+                    4.. => self.tile::<S, 4, WIDE>(simd, fetch, row, column, last),
+                    2.. => self.tile::<S, 2, WIDE>(simd, fetch, row, column, last),
+                    _ => self.tile::<S, 1, WIDE>(simd, fetch, row, column, last),
                 }
             };
         }
@@ -213,6 +269,7 @@ impl Block {
     unsafe fn tile<S: Simd, const ROWS: usize, const WIDE: usize>(
         self,
         simd: S,
+        fetch: &mut *const f32,
         row: usize,
         column: usize,
         last: usize,
@@ -232,12 +289,14 @@ impl Block {
             }
             let (mut left, mut right) = (self.left.add(row * self.left_strides[0]), self.right.add(column));
             for _ in 0..self.depth {
+                prefetch(*fetch);
+                *fetch = fetch.wrapping_byte_add(self.fetch_step);
                 let mut factors = [simd.splat(0.0); WIDE];
                 for (across, factor) in factors.iter_mut().enumerate() {
                     *factor = simd.read(right.add(across * S::F32_LANES), lens[across]);
                 }
                 for (down, sums) in sums.iter_mut().enumerate() {
-                    let value = simd.splat(*left.add(down * self.left_strides[0]));
+                    let value = simd.splat(*left.add(self.left_rows[down]));
                     for (across, sum) in sums.iter_mut().enumerate() {
                         *sum = value.mul_add(factors[across], *sum);
                     }

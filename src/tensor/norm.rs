@@ -8,6 +8,7 @@ use pulp::Simd;
 
 use crate::tensor::fused::{self, Op};
 use crate::tensor::simd::{Lanes, Span, Vectors, vectorized};
+use crate::tensor::values::blank;
 use crate::tensor::{Activation, Init, Scope};
 
 const EPSILON: f64 = 1e-5;
@@ -197,7 +198,7 @@ impl Op for LayerNorm {
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, Self::Saved) {
         let (x, scale, shift, width) = (inputs[0], inputs[1], inputs[2], inputs[1].len());
-        let (mut output, mut saved) = (vec![0.0; x.len()], vec![[0.0; 2]; x.len() / width]);
+        let (mut output, mut saved) = (blank(x.len()), vec![[0.0; 2]; x.len() / width]);
         let share = (width as f32).recip();
         vectorized!(simd => {
             // Each cell's statistics are a long chain of steps. In a loop of their own, several cells' overlap.

@@ -5,9 +5,9 @@
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 
-use crate::tensor::dense::zeros_if;
 use crate::tensor::fused::{self, Op};
 use crate::tensor::simd::{self, Vectors, vectorized};
+use crate::tensor::values::{blank, blank_if};
 
 /// The sum. `right` may lack leading axes, along which it is repeated.
 pub fn add(left: &Tensor, right: &Tensor) -> Result<Tensor> {
@@ -90,7 +90,7 @@ impl Op for Join {
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
         let total = self.widths.iter().sum();
-        let mut whole = vec![0.0; inputs[0].len() / self.widths[0] * total];
+        let mut whole = blank(inputs[0].len() / self.widths[0] * total);
         for (part, (first, width)) in inputs.iter().zip(self.places()) {
             vectorized!(simd => for (cell, whole) in part.chunks_exact(width).zip(whole.chunks_exact_mut(total)) {
                 for at in simd.spans(width) {
@@ -104,7 +104,7 @@ impl Op for Join {
     fn backward(&self, inputs: &[&[f32]], _: &(), gradient: Vec<f32>, wanted: &[bool]) -> Vec<Vec<f32>> {
         let total = self.widths.iter().sum();
         let part = |(index, (first, width)): (usize, (usize, usize))| {
-            let mut part = zeros_if(wanted[index], inputs[index].len());
+            let mut part = blank_if(wanted[index], inputs[index].len());
             vectorized!(simd => for (cell, whole) in part.chunks_exact_mut(width).zip(gradient.chunks_exact(total)) {
                 for at in simd.spans(width) {
                     simd.load(whole, at.after(first)).store(cell, at);

@@ -6,6 +6,7 @@ use candle_core::Tensor;
 use crate::tensor::fused::{self, Op};
 use crate::tensor::simd::{Vectors, vectorized};
 use crate::tensor::stencil::{self, OUTSIDE, Slide, Stencil};
+use crate::tensor::values::blank;
 
 /// The mean of each block of `factor` cells a side. A block at a far edge may be smaller.
 pub fn pool(x: &Tensor, factor: usize) -> Result<Tensor> {
@@ -39,7 +40,7 @@ impl Blocks {
     /// Each block's sum, or its mean.
     fn collect(&self, fine: &[f32], mean: bool) -> Vec<f32> {
         let (width, mut cells) = (self.channels, Vec::new());
-        let mut coarse = vec![0.0; self.stencil.windows() * width];
+        let mut coarse = blank(self.stencil.windows() * width);
         for windows in self.stencil.blocks(256) {
             self.stencil.cover(windows.clone(), &mut cells);
             vectorized!(simd => for (window, cells) in windows.zip(cells.chunks_exact(self.stencil.taps())) {
@@ -61,7 +62,7 @@ impl Blocks {
     /// The adjoint of [`Self::collect`].
     fn spread(&self, coarse: &[f32], mean: bool) -> Vec<f32> {
         let (width, mut cells) = (self.channels, Vec::new());
-        let mut fine = vec![0.0; self.stencil.cells() * width];
+        let mut fine = blank(self.stencil.cells() * width);
         for windows in self.stencil.blocks(256) {
             self.stencil.cover(windows.clone(), &mut cells);
             vectorized!(simd => for (window, cells) in windows.zip(cells.chunks_exact(self.stencil.taps())) {

@@ -98,6 +98,11 @@ impl Iterator for Spans {
 
 pub trait Vectors: Simd {
     #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::F32_LANES
+    }
+
+    #[inline(always)]
     fn splat(self, value: f32) -> Lanes<Self> {
         Lanes(self, self.splat_f32s(value))
     }
@@ -140,19 +145,19 @@ fn first_lanes<S: Simd>(simd: S, len: usize) -> MemMask<S::m32s> {
 
 /// A register, or a number to fill one with.
 pub trait Operand<S: Simd> {
-    fn lanes(self, simd: S) -> S::f32s;
+    fn register(self, simd: S) -> S::f32s;
 }
 
 impl<S: Simd> Operand<S> for Lanes<S> {
     #[inline(always)]
-    fn lanes(self, _: S) -> S::f32s {
+    fn register(self, _: S) -> S::f32s {
         self.1
     }
 }
 
 impl<S: Simd> Operand<S> for f32 {
     #[inline(always)]
-    fn lanes(self, simd: S) -> S::f32s {
+    fn register(self, simd: S) -> S::f32s {
         simd.splat_f32s(self)
     }
 }
@@ -164,7 +169,7 @@ macro_rules! operators {
 
             #[inline(always)]
             fn $method(self, other: T) -> Self {
-                Self(self.0, self.0.$instruction(self.1, other.lanes(self.0)))
+                Self(self.0, self.0.$instruction(self.1, other.register(self.0)))
             }
         }
     )*};
@@ -215,12 +220,12 @@ impl<S: Simd> Lanes<S> {
     /// `self * factor + term`.
     #[inline(always)]
     pub fn mul_add(self, factor: impl Operand<S>, term: impl Operand<S>) -> Self {
-        Self(self.0, self.0.mul_add_e_f32s(self.1, factor.lanes(self.0), term.lanes(self.0)))
+        Self(self.0, self.0.mul_add_e_f32s(self.1, factor.register(self.0), term.register(self.0)))
     }
 
     #[inline(always)]
     pub fn max(self, other: impl Operand<S>) -> Self {
-        Self(self.0, self.0.max_f32s(self.1, other.lanes(self.0)))
+        Self(self.0, self.0.max_f32s(self.1, other.register(self.0)))
     }
 
     #[inline(always)]

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
-use crate::tensor::dense::{Affine, Linear, affine, chunks_or_none, zeros_if};
+use crate::tensor::dense::{Affine, Linear, affine, chunks_or_none};
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product, strided_product};
 use crate::tensor::simd::{self, Vectors, vectorized};
+use crate::tensor::values::{blank, blank_if};
 use crate::tensor::{Activation, Init, Scope};
 
 /// One axis of a grid.
@@ -82,7 +83,7 @@ impl Basis {
     /// From the transforms of a sample's lines to its modes.
     fn finish_analysis(&self, lines: Vec<f32>, width: usize) -> Vec<f32> {
         self.stages[1..].iter().fold(lines, |values, stage| {
-            let mut next = vec![0.0; values.len() / stage.inputs * stage.outputs()];
+            let mut next = blank(values.len() / stage.inputs * stage.outputs());
             product(&mut next, stage.matrix(), Matrix::stack(&values, stage.inputs, stage.inner * width), Onto::Zero);
             next
         })
@@ -91,7 +92,7 @@ impl Basis {
     /// From a sample's modes to the transforms of its lines.
     fn start_synthesis(&self, modes: Vec<f32>, width: usize) -> Vec<f32> {
         self.stages[1..].iter().rfold(modes, |values, stage| {
-            let mut next = vec![0.0; values.len() / stage.outputs() * stage.inputs];
+            let mut next = blank(values.len() / stage.outputs() * stage.inputs);
             let values = Matrix::stack(&values, stage.outputs(), stage.inner * width);
             product(&mut next, stage.matrix().t(), values, Onto::Zero);
             next
@@ -146,7 +147,7 @@ impl FourierOp {
     /// product with a real matrix above an imaginary one is then the complex product, or that with the conjugate.
     fn by_mode(&self, spectra: &[Vec<f32>], turn: f32) -> Vec<f32> {
         let (modes, width) = (self.basis.modes, self.width);
-        let mut rows = vec![0.0; modes * self.batch * 4 * width];
+        let mut rows = blank(modes * self.batch * 4 * width);
         vectorized!(simd => for (mode, rows) in rows.chunks_exact_mut(self.batch * 4 * width).enumerate() {
             for (spectrum, rows) in spectra.iter().zip(rows.chunks_exact_mut(4 * width)) {
                 for at in simd.spans(width) {
@@ -196,21 +197,22 @@ impl Op for FourierOp {
         let (x, local, basis, width) = (inputs[0], Affine::new(inputs[2], inputs[3]), &self.basis, self.width);
         let (sample, (line, short), last) = (x.len() / self.batch, basis.line_lens(width), &basis.stages[0]);
         let analyse = |x: &[f32]| {
-            let mut lines = vec![0.0; sample / line * short];
+            let mut lines = blank(sample / line * short);
             product(&mut lines, last.matrix(), Matrix::stack(x, last.inputs, width), Onto::Zero);
             basis.finish_analysis(lines, width)
         };
         let rows = self.by_mode(&x.chunks(sample).map(analyse).collect::<Vec<_>>(), 1.0);
-        let mut mixed = vec![0.0; rows.len() / 2];
+        let mut mixed = blank(rows.len() / 2);
         self.mix(&mut mixed, 0, &rows, inputs[1]);
 
-        let (mut output, mut slopes) = (vec![0.0; x.len()], zeros_if(training && self.activation.bends(), x.len()));
+        let (mut output, mut slopes) = (blank(x.len()), blank_if(training && self.activation.bends(), x.len()));
         let mut lines = x.chunks(line).zip(output.chunks_mut(line)).zip(chunks_or_none(&mut slopes, line));
         for modes in mixed.chunks(2 * basis.modes * width) {
             let transforms = basis.start_synthesis(modes.to_vec(), width);
             for (transform, ((x, output), slopes)) in transforms.chunks(short).zip(&mut lines) {
                 local.forward(x, output);
-                product(output, last.matrix().t(), Matrix::new(transform, width), Onto::Output);
+                let synthesis = last.matrix().t().fetching_after(output);
+                product(output, synthesis, Matrix::new(transform, width), Onto::Output);
                 self.activation.apply(output, slopes);
             }
         }
@@ -225,12 +227,13 @@ impl Op for FourierOp {
         let mut lines = x.chunks(line).zip(gradient.chunks_mut(line)).enumerate();
         let mut spectra = Vec::new();
         for _ in 0..self.batch {
-            let mut transforms = vec![0.0; sample / line * short];
+            let mut transforms = blank(sample / line * short);
             for (transform, (index, (x, gradient))) in transforms.chunks_mut(short).zip(&mut lines) {
+                let slopes = slopes.get(index * line..(index + 1) * line).unwrap_or_default();
                 if self.activation.bends() {
-                    simd::multiply(gradient, &slopes[index * line..]);
+                    simd::multiply(gradient, slopes);
                 }
-                product(transform, last.matrix(), Matrix::new(gradient, width), Onto::Zero);
+                product(transform, last.matrix().fetching_after(slopes), Matrix::new(gradient, width), Onto::Zero);
                 local.add(x, gradient, &mut back);
                 gradient.copy_from_slice(&back);
             }
@@ -240,14 +243,14 @@ impl Op for FourierOp {
         // A few modes at a time, so that their transposed matrices stay in the cache.
         const MODES: usize = 4;
         let (turned, per_mode, matrix) = (self.by_mode(&spectra, -1.0), 4 * self.batch * width, 2 * width * width);
-        let (mut mixed, mut transposed) = (vec![0.0; turned.len() / 2], vec![0.0; MODES * matrix]);
+        let (mut mixed, mut transposed) = (blank(turned.len() / 2), vec![0.0; MODES * matrix]);
         for (index, (turned, matrices)) in
             turned.chunks(MODES * per_mode).zip(inputs[1].chunks(MODES * matrix)).enumerate()
         {
             Matrix::stack(matrices, width, width).transpose_into(&mut transposed);
             self.mix(&mut mixed, index * MODES, turned, &transposed[..matrices.len()]);
         }
-        let mut mixing = vec![0.0; inputs[1].len()];
+        let mut mixing = blank(inputs[1].len());
         let slopes = Matrix::strided(&turned, 2 * self.batch, width, 2 * width).repeated(basis.modes, per_mode);
         product(&mut mixing, Matrix::stack(rows, 2 * self.batch, 2 * width).t(), slopes, Onto::Zero);
 

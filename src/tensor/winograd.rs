@@ -16,6 +16,7 @@ use crate::tensor::fused::Op;
 use crate::tensor::matrix::{Matrix, Onto, strided_product};
 use crate::tensor::simd::{self, Lanes, Vectors, vectorized};
 use crate::tensor::stencil::{OUTSIDE, Slide, Stencil};
+use crate::tensor::values::blank;
 
 /// The point that A adds to all 16 outputs as it is, and so the place for the bias.
 const EVERYWHERE: usize = 7;
@@ -33,25 +34,22 @@ struct Points {
     values: Vec<f32>,
     columns: usize,
     step: usize,
+    /// Where each matrix starts.
+    places: [[usize; 6]; 6],
 }
 
 impl Points {
     fn new(rows: usize, columns: usize) -> Self {
         // An odd number of cache lines apart, or a tile's 36 values would all fall in one set of the cache.
         let step = ((rows * columns).div_ceil(16) | 1) * 16;
-        Self { values: vec![0.0; 36 * step], columns, step }
+        Self { values: blank(36 * step), columns, step, places: square(|point| point * step) }
     }
 
     /// From `[3, 3, rows, columns]`.
     fn of_kernel(kernel: &[f32], rows: usize, columns: usize) -> Self {
         let (mut points, len) = (Self::new(rows, columns), rows * columns);
-        let places = points.places(0);
-        transform::<3, 6, KernelIn>(kernel, square(|tap| tap * len), &mut points.values, places, len);
+        transform::<3, 6, KernelIn>(kernel, &square(|tap| tap * len), &mut points.values, &points.places, len);
         points
-    }
-
-    fn places(&self, offset: usize) -> [[usize; 6]; 6] {
-        square(|point| point * self.step + offset)
     }
 
     fn matrices(&self, rows: usize) -> Matrix<'_> {
@@ -84,30 +82,29 @@ impl Winograd {
     }
 
     /// Calls `work` with the places in the input, and the offset among the points, of each tile and layer.
-    fn each_input(&self, tiles: Range<usize>, mut work: impl FnMut([[usize; 6]; 6], usize)) {
+    fn each_input(&self, tiles: Range<usize>, mut work: impl FnMut(&[[usize; 6]; 6], usize)) {
         let (mut cells, width) = (Vec::with_capacity(tiles.len() * self.reads.taps()), self.direct.inputs);
         self.reads.cover(tiles, &mut cells);
         for (tile, cells) in cells.chunks(self.reads.taps()).enumerate() {
             for layer in 0..self.layers {
                 let places = square(|tap| cells[tap * self.layers + layer].saturating_mul(width));
-                work(places, (tile * self.layers + layer) * width);
+                work(&places, (tile * self.layers + layer) * width);
             }
         }
     }
 
     /// The same for the output.
-    fn each_output(&self, tiles: Range<usize>, mut work: impl FnMut([[usize; 4]; 4], usize)) {
+    fn each_output(&self, tiles: Range<usize>, mut work: impl FnMut(&[[usize; 4]; 4], usize)) {
         let (mut cells, width) = (Vec::with_capacity(tiles.len() * 16), self.direct.outputs);
         self.writes.cover(tiles, &mut cells);
         for (tile, cells) in cells.chunks(16).enumerate() {
-            work(square(|tap| cells[tap].saturating_mul(width)), tile * width);
+            work(&square(|tap| cells[tap].saturating_mul(width)), tile * width);
         }
     }
 
     fn read(&self, x: &[f32], tiles: Range<usize>, points: &mut Points) {
         self.each_input(tiles, |cells, offset| {
-            let places = points.places(offset);
-            transform::<6, 6, TileIn>(x, cells, &mut points.values, places, self.direct.inputs);
+            transform::<6, 6, TileIn>(x, cells, &mut points.values[offset..], &points.places, self.direct.inputs);
         });
     }
 }
@@ -123,13 +120,13 @@ impl Op for Winograd {
         let (depth, outputs, block) = (self.layers * self.direct.inputs, self.direct.outputs, self.block());
         let (kernel, biases) = (Points::of_kernel(inputs[1], depth, outputs), inputs[2].repeat(block));
         let (mut before, mut after) = (Points::new(block, depth), Points::new(block, outputs));
-        let mut output = vec![0.0; self.reads.cells() * outputs];
+        let mut output = blank(self.reads.cells() * outputs);
         for tiles in self.reads.blocks(block) {
             self.read(inputs[0], tiles.clone(), &mut before);
             after.multiply(before.matrices(tiles.len()), kernel.matrices(depth), Onto::Zero);
             simd::add_to(&mut after.values[EVERYWHERE * after.step..][..biases.len()], &biases);
             self.each_output(tiles, |cells, offset| {
-                transform::<6, 4, TileOut>(&after.values, after.places(offset), &mut output, cells, outputs);
+                transform::<6, 4, TileOut>(&after.values[offset..], &after.places, &mut output, cells, outputs);
             });
         }
         (output, ())
@@ -143,18 +140,18 @@ impl Op for Winograd {
         let mut back = zeros_if(wanted[0], inputs[0].len());
         for tiles in self.reads.blocks(block) {
             self.each_output(tiles.clone(), |cells, offset| {
-                let places = after.places(offset);
-                transform::<4, 6, TileOutBack>(&gradient, cells, &mut after.values, places, outputs);
+                transform::<4, 6, TileOutBack>(&gradient, cells, &mut after.values[offset..], &after.places, outputs);
             });
             simd::add_rows(&mut bias, &after.values[EVERYWHERE * after.step..][..tiles.len() * outputs]);
             self.read(inputs[0], tiles.clone(), &mut before);
-            kernel.multiply(before.matrices(tiles.len()).t(), after.matrices(tiles.len()), Onto::Output);
+            let onto = if tiles.start == 0 { Onto::Zero } else { Onto::Output };
+            kernel.multiply(before.matrices(tiles.len()).t(), after.matrices(tiles.len()), onto);
             if wanted[0] {
                 before.multiply(after.matrices(tiles.len()), transposed.matrices(outputs), Onto::Zero);
                 self.each_input(tiles, |cells, offset| {
                     transform::<6, 6, TileInBack>(
-                        &before.values,
-                        before.places(offset),
+                        &before.values[offset..],
+                        &before.places,
                         &mut back,
                         cells,
                         self.direct.inputs,
@@ -162,8 +159,8 @@ impl Op for Winograd {
                 });
             }
         }
-        let (mut weight, len) = (vec![0.0; inputs[1].len()], depth * outputs);
-        transform::<6, 3, KernelInBack>(&kernel.values, kernel.places(0), &mut weight, square(|tap| tap * len), len);
+        let (mut weight, len) = (blank(inputs[1].len()), depth * outputs);
+        transform::<6, 3, KernelInBack>(&kernel.values, &kernel.places, &mut weight, &square(|tap| tap * len), len);
         vec![back, weight, bias]
     }
 }
@@ -180,39 +177,87 @@ trait Transform<const I: usize, const O: usize> {
     fn of<S: Simd>(line: [Lanes<S>; I]) -> [Lanes<S>; O];
 }
 
+/// Repeats `body` for each index below `count`, which is at most 6. The compiler would not unroll such long loops, and
+/// would then keep a tile in memory and not in registers.
+macro_rules! unrolled {
+    ($index:ident < $count:ident => $body:expr) => {
+        unrolled!($index, $count, $body, 0 1 2 3 4 5)
+    };
+    ($index:ident, $count:ident, $body:expr, $($each:literal)*) => {{$(
+        let $index: usize = $each;
+        if $index < $count {
+            $body
+        }
+    )*}};
+}
+
 /// Applies `T` down and across a square whose cells, of `width` values each, start at the places `from`.
 fn transform<const I: usize, const O: usize, T: Transform<I, O>>(
     source: &[f32],
-    from: [[usize; I]; I],
+    from: &[[usize; I]; I],
     target: &mut [f32],
-    to: [[usize; O]; O],
+    to: &[[usize; O]; O],
     width: usize,
 ) {
-    vectorized!(simd => for at in simd.spans(width) {
-        let mut half = [[simd.splat(0.0); O]; I];
-        for (half, from) in half.iter_mut().zip(&from) {
-            let mut line = [simd.splat(0.0); I];
-            for (value, &place) in line.iter_mut().zip(from) {
-                if place != OUTSIDE {
-                    *value = simd.load(source, at.after(place));
-                }
+    let (source_len, target_len, source, target) = (source.len(), target.len(), source.as_ptr(), target.as_mut_ptr());
+    vectorized!(simd => {
+        assert!(reach(from.as_flattened(), width) <= source_len && reach(to.as_flattened(), width) <= target_len);
+        let whole = width - width % simd.lanes();
+        // SAFETY: by the assertion, `width` values from each place that is not outside lie within their slice.
+        unsafe {
+            for start in (0..whole).step_by(simd.lanes()) {
+                registers::<_, I, O, T>(simd, source.add(start), from, target.add(start), to, simd.lanes());
             }
-            *half = T::of(line);
-        }
-        for column in 0..O {
-            let mut line = [simd.splat(0.0); I];
-            for (value, half) in line.iter_mut().zip(&half) {
-                *value = half[column];
-            }
-            for (value, to) in T::of(line).into_iter().zip(&to) {
-                match to[column] {
-                    OUTSIDE => {}
-                    place if T::ADDS => value.add_into(target, at.after(place)),
-                    place => value.store(target, at.after(place)),
-                }
+            if whole < width {
+                registers::<_, I, O, T>(simd, source.add(whole), from, target.add(whole), to, width % simd.lanes());
             }
         }
     });
+}
+
+/// How long a slice must be to hold `width` values from its start, and from each place that is not outside.
+#[inline(always)]
+fn reach(places: &[usize], width: usize) -> usize {
+    let mut last = 0;
+    for place in places {
+        last = last.max(place.wrapping_add(1));
+    }
+    last.saturating_sub(1).saturating_add(width)
+}
+
+/// One register of each cell.
+///
+/// # Safety
+/// `len` values at each place that is not outside must be readable from `source`, or writable from `target`.
+#[inline(always)]
+unsafe fn registers<S: Simd, const I: usize, const O: usize, T: Transform<I, O>>(
+    simd: S,
+    source: *const f32,
+    from: &[[usize; I]; I],
+    target: *mut f32,
+    to: &[[usize; O]; O],
+    len: usize,
+) {
+    let zero = simd.splat(0.0);
+    let (mut half, mut line) = ([[zero; O]; I], [zero; I]);
+    // SAFETY: the caller vouches for every place that is used.
+    unsafe {
+        unrolled!(row < I => {
+            unrolled!(column < I => {
+                let place = from[row][column];
+                line[column] = if place == OUTSIDE { zero } else { simd.read(source.add(place), len) };
+            });
+            half[row] = T::of(line);
+        });
+        unrolled!(column < O => {
+            unrolled!(row < I => line[row] = half[row][column]);
+            let values = T::of(line);
+            unrolled!(row < O => if to[row][column] != OUTSIDE {
+                let place = target.add(to[row][column]);
+                (if T::ADDS { values[row] + simd.read(place, len) } else { values[row] }).write(place, len);
+            });
+        });
+    }
 }
 
 /// Bᵀ.

@@ -51,7 +51,7 @@ pub fn gradient(
 /// The ranges of samples that go through a network together. A GPU takes the whole batch.
 pub fn micro_batches(parameters: &Parameters, samples: usize, cells: usize) -> Vec<Range<usize>> {
     // Each micro-batch reads every weight and writes a whole gradient, which takes enough cells to be worth it.
-    let enough = (parameters.count() / 128).max(256);
+    let enough = (parameters.count() / 64).max(256);
     let pieces = if parameters.device().is_cpu() { (samples * cells / enough).max(2) } else { 1 };
     // A power of two shares out evenly among the usual numbers of cores.
     let pieces = pieces.next_power_of_two().min(samples);
