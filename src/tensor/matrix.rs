@@ -8,7 +8,7 @@ use std::hint::black_box;
 use pulp::Simd;
 
 use crate::tensor::flops;
-use crate::tensor::simd::{Vectors, vectorized};
+use crate::tensor::simd::{Vectors, prefetch, vectorized};
 use crate::tensor::values::blank;
 
 /// A view of one matrix, or of several of one shape at even steps.
@@ -157,15 +157,6 @@ pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Mat
             unsafe { block.run(simd, &mut fetch) }
         }
     });
-}
-
-#[inline(always)]
-fn prefetch(_address: *const f32) {
-    // SAFETY: a prefetch is a hint, which no address can make fail, and every x86-64 core has the instruction.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
-    }
 }
 
 /// Terms of a sum taken at a time, so that a panel of the right operand stays in the cache.

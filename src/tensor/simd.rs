@@ -276,6 +276,16 @@ impl<S: Simd> Lanes<S> {
     }
 }
 
+/// Asks for the cache line at any address to be brought to the second level of the cache.
+#[inline(always)]
+pub fn prefetch(_address: *const f32) {
+    // SAFETY: a prefetch is a hint, which no address can make fail, and every x86-64 core has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
 pub fn add_to(sum: &mut [f32], part: &[f32]) {
     vectorized!(simd => for at in simd.spans(sum.len()) {
         simd.load(part, at).add_into(sum, at);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 
-use crate::tensor::simd::{Vectors, vectorized};
+use crate::tensor::simd::{Span, Vectors, prefetch, vectorized};
 
 /// In place of a cell that lies outside the grid.
 pub const OUTSIDE: usize = usize::MAX;
@@ -155,12 +155,22 @@ pub struct Channels {
     pub of: usize,
 }
 
+impl Channels {
+    /// The core foresees whole cells, but not a few channels from each.
+    #[inline(always)]
+    fn fetch_ahead(self, grid: &[f32], cell: usize, at: Span) {
+        let place = cell.wrapping_add(16).wrapping_mul(self.of);
+        prefetch(grid.as_ptr().wrapping_add(place).wrapping_add(self.first + at.start));
+    }
+}
+
 /// Copies the channels of each of `cells` into a row of `rows`. Those outside are zero.
 pub fn gather(rows: &mut Vec<f32>, grid: &[f32], cells: &[usize], channels: Channels) {
     let Channels { first, count, of } = channels;
     rows.resize(cells.len() * count, 0.0);
     vectorized!(simd => for (row, &cell) in rows.chunks_exact_mut(count).zip(cells) {
         for at in simd.spans(count) {
+            channels.fetch_ahead(grid, cell, at);
             let values = if cell == OUTSIDE { simd.splat(0.0) } else { simd.load(grid, at.after(cell * of + first)) };
             values.store(row, at);
         }
@@ -173,6 +183,7 @@ pub fn scatter(grid: &mut [f32], rows: &[f32], cells: &[usize], channels: Channe
     vectorized!(simd => for (row, &cell) in rows.chunks_exact(count).zip(cells) {
         if cell != OUTSIDE {
             for at in simd.spans(count) {
+                channels.fetch_ahead(grid, cell, at);
                 simd.load(row, at).add_into(grid, at.after(cell * of + first));
             }
         }

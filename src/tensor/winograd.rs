@@ -21,6 +21,9 @@ use crate::tensor::values::blank;
 /// The point that A adds to all 16 outputs as it is, and so the place for the bias.
 const EVERYWHERE: usize = 7;
 
+/// Enough tiles to repay reading the weights, and few enough for the cache.
+const TILES: usize = 32;
+
 pub(super) struct Winograd {
     direct: Product,
     reads: Stencil,
@@ -73,12 +76,10 @@ impl Winograd {
         Self { reads: tiles(2), writes: tiles(0), layers: direct.stencil.taps() / 9, direct }
     }
 
-    /// Tiles taken at a time. Small weights stay in the cache beside a few tiles; large ones are read the less often,
-    /// the more tiles there are.
+    /// Tiles taken at a time, so that the last block is not much smaller than the others.
     fn block(&self) -> usize {
-        let most = if self.layers * self.direct.inputs * self.direct.outputs <= 2048 { 16 } else { 32 };
         let tiles = self.reads.windows();
-        tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(4)
+        tiles.div_ceil(tiles.div_ceil(TILES)).next_multiple_of(4)
     }
 
     /// Calls `work` with the places in the input, and the offset among the points, of each tile and layer.
@@ -173,6 +174,10 @@ fn square<const N: usize>(place: impl Fn(usize) -> usize) -> [[usize; N]; N] {
 trait Transform<const I: usize, const O: usize> {
     /// Whether the result is added to what is there.
     const ADDS: bool = false;
+    /// Whether the source is a grid, which unlike the points is not yet in the cache.
+    const READS_GRID: bool = false;
+    /// Whether the target is.
+    const WRITES_GRID: bool = false;
 
     fn of<S: Simd>(line: [Lanes<S>; I]) -> [Lanes<S>; O];
 }
@@ -200,16 +205,18 @@ fn transform<const I: usize, const O: usize, T: Transform<I, O>>(
     width: usize,
 ) {
     let (source_len, target_len, source, target) = (source.len(), target.len(), source.as_ptr(), target.as_mut_ptr());
+    // The same cells, two tiles on.
+    let ahead = 8 * width;
     vectorized!(simd => {
         assert!(reach(from.as_flattened(), width) <= source_len && reach(to.as_flattened(), width) <= target_len);
         let whole = width - width % simd.lanes();
         // SAFETY: by the assertion, `width` values from each place that is not outside lie within their slice.
         unsafe {
             for start in (0..whole).step_by(simd.lanes()) {
-                registers::<_, I, O, T>(simd, source.add(start), from, target.add(start), to, simd.lanes());
+                registers::<_, I, O, T>(simd, source.add(start), from, target.add(start), to, simd.lanes(), ahead);
             }
             if whole < width {
-                registers::<_, I, O, T>(simd, source.add(whole), from, target.add(whole), to, width % simd.lanes());
+                registers::<_, I, O, T>(simd, source.add(whole), from, target.add(whole), to, width % simd.lanes(), ahead);
             }
         }
     });
@@ -237,6 +244,7 @@ unsafe fn registers<S: Simd, const I: usize, const O: usize, T: Transform<I, O>>
     target: *mut f32,
     to: &[[usize; O]; O],
     len: usize,
+    ahead: usize,
 ) {
     let zero = simd.splat(0.0);
     let (mut half, mut line) = ([[zero; O]; I], [zero; I]);
@@ -245,6 +253,7 @@ unsafe fn registers<S: Simd, const I: usize, const O: usize, T: Transform<I, O>>
         unrolled!(row < I => {
             unrolled!(column < I => {
                 let place = from[row][column];
+                if T::READS_GRID && column < 4 { simd::prefetch(source.wrapping_add(place).wrapping_add(ahead)); }
                 line[column] = if place == OUTSIDE { zero } else { simd.read(source.add(place), len) };
             });
             half[row] = T::of(line);
@@ -254,6 +263,7 @@ unsafe fn registers<S: Simd, const I: usize, const O: usize, T: Transform<I, O>>
             let values = T::of(line);
             unrolled!(row < O => if to[row][column] != OUTSIDE {
                 let place = target.add(to[row][column]);
+                if T::WRITES_GRID && column < 4 { simd::prefetch(place.wrapping_add(ahead)); }
                 (if T::ADDS { values[row] + simd.read(place, len) } else { values[row] }).write(place, len);
             });
         });
@@ -264,6 +274,7 @@ unsafe fn registers<S: Simd, const I: usize, const O: usize, T: Transform<I, O>>
 struct TileIn;
 
 impl Transform<6, 6> for TileIn {
+    const READS_GRID: bool = true;
     #[inline(always)]
     fn of<S: Simd>([a, b, c, d, e, f]: [Lanes<S>; 6]) -> [Lanes<S>; 6] {
         let (even, odd, near, far) = (c.mul_add(-4.0, e), b.mul_add(-4.0, d), e - c, d - b);
@@ -276,6 +287,7 @@ impl Transform<6, 6> for TileIn {
 struct TileInBack;
 
 impl Transform<6, 6> for TileInBack {
+    const WRITES_GRID: bool = true;
     const ADDS: bool = true;
 
     #[inline(always)]
@@ -290,6 +302,7 @@ impl Transform<6, 6> for TileInBack {
 struct TileOut;
 
 impl Transform<6, 4> for TileOut {
+    const WRITES_GRID: bool = true;
     #[inline(always)]
     fn of<S: Simd>([a, b, c, d, e, f]: [Lanes<S>; 6]) -> [Lanes<S>; 4] {
         let (even, odd, near, far) = (b + c, b - c, d + e, d - e);
@@ -301,6 +314,7 @@ impl Transform<6, 4> for TileOut {
 struct TileOutBack;
 
 impl Transform<4, 6> for TileOutBack {
+    const READS_GRID: bool = true;
     #[inline(always)]
     fn of<S: Simd>([a, b, c, d]: [Lanes<S>; 4]) -> [Lanes<S>; 6] {
         let (even, odd, near, far) = (a + c, b + d, c.mul_add(4.0, a), d.mul_add(4.0, b));
