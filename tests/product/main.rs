@@ -1,6 +1,7 @@
 //! Tests that drive the real binary, as a user would.
 
 mod backbones;
+mod bench;
 mod chain;
 mod data;
 mod engine_files;
