@@ -3,6 +3,7 @@
 mod bench;
 mod frame;
 mod history;
+mod inspect;
 mod options;
 mod plan;
 mod predict;

@@ -13,24 +13,25 @@ const MAX_ROWS: usize = 20;
 
 #[derive(Args)]
 pub struct Show {
-    /// The pipeline file
+    /// The pipeline file; or raw data, as a file, folder or glob
     file: PathBuf,
     /// The stage, as the pipeline's run folder shows it
-    stage: String,
+    stage: Option<String>,
     /// Print its whole log, and nothing else
-    #[arg(long)]
+    #[arg(long, requires = "stage")]
     log: bool,
 }
 
 impl Show {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let Some(stage) = &self.stage else { return super::inspect::inspect(out, &self.file) };
         let store = Store::open()?;
         let shown = store.shown_for(&self.file)?;
-        let named = |name: &str| name == self.stage || name.split('@').next() == Some(&self.stage);
+        let named = |name: &str| name == stage || name.split('@').next() == Some(stage);
         if !shown.stages.iter().any(|(name, _)| named(name)) {
             let problem =
-                Problem::new(format!("the last run of {} has no result for `{}`", self.file.display(), self.stage));
-            bail!(problem.suggest(&self.stage, shown.stages.iter().map(|(name, _)| name.as_str())));
+                Problem::new(format!("the last run of {} has no result for `{}`", self.file.display(), stage));
+            bail!(problem.suggest(stage, shown.stages.iter().map(|(name, _)| name.as_str())));
         }
         for (name, key) in shown.stages.iter().filter(|(name, _)| named(name)) {
             let stored = store.cache.find(*key)?.require(name)?;

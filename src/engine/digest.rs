@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::fs::{File, Metadata};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use blake3::hazmat::{self, ChainingValue, HasherExt};
 use serde::{Deserialize, Serialize};
+
+/// A stretch of a file this long is shared among threads.
+const SHARED_BYTES: u64 = 32 << 20;
 
 /// A BLAKE3 hash, as `b3sum` prints it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,12 +27,14 @@ impl Digest {
     pub fn of_file(path: &Path) -> Result<Digest> {
         // Read, not mapped: a mapped file that someone shortens kills the process.
         let hash = || -> std::io::Result<Digest> {
-            let (file, mut hasher, mut piece) = (File::open(path)?, blake3::Hasher::new(), Vec::new());
-            while (&file).take(1 << 20).read_to_end(&mut piece)? > 0 {
-                hasher.update(&piece);
-                piece.clear();
-            }
-            Ok(Digest(hasher.finalize().into()))
+            let file = File::open(path)?;
+            Ok(Digest(match file.metadata()?.len() {
+                length @ SHARED_BYTES.. => {
+                    let [left, right] = halves(&file, 0, length)?;
+                    hazmat::merge_subtrees_root(&left, &right, hazmat::Mode::Hash).into()
+                }
+                _ => stretch(&file, 0, u64::MAX)?.finalize().into(),
+            }))
         };
         hash().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -37,6 +42,35 @@ impl Digest {
     /// Enough of it for people.
     pub fn short(&self) -> String {
         self.to_string()[..12].into()
+    }
+}
+
+/// The two subtrees of BLAKE3's own tree over a stretch of a file.
+fn halves(file: &File, start: u64, length: u64) -> std::io::Result<[ChainingValue; 2]> {
+    let subtree = |start, length| match length {
+        SHARED_BYTES.. => halves(file, start, length)
+            .map(|[left, right]| hazmat::merge_subtrees_non_root(&left, &right, hazmat::Mode::Hash)),
+        _ => stretch(file, start, length).and_then(|hasher| match hasher.count() {
+            0 => Err(std::io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(hasher.finalize_non_root()),
+        }),
+    };
+    let left = hazmat::left_subtree_len(length);
+    let (left, right) = rayon::join(|| subtree(start, left), || subtree(start + left, length - left));
+    Ok([left?, right?])
+}
+
+fn stretch(file: &File, start: u64, most: u64) -> std::io::Result<blake3::Hasher> {
+    let (mut hasher, mut piece) = (blake3::Hasher::new(), vec![0; 1 << 16]);
+    hasher.set_input_offset(start);
+    loop {
+        let wanted = (most - hasher.count()).min(piece.len() as u64) as usize;
+        match file.read_at(&mut piece[..wanted], start + hasher.count()) {
+            Ok(0) => return Ok(hasher),
+            Ok(read) => _ = hasher.update(&piece[..read]),
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
     }
 }
 
@@ -87,5 +121,21 @@ impl Stamp {
         let tick = if nanoseconds == 0 { Duration::from_secs(2) } else { Duration::from_millis(12) };
         let changed = SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
         tick.saturating_sub(changed.elapsed().unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_threads_share_has_the_plain_digest() {
+        let bytes: Vec<_> = (0..2 * SHARED_BYTES + 5).map(|index| (index % 251) as u8).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &bytes).unwrap();
+        for length in [2 * SHARED_BYTES + 5, SHARED_BYTES, 70_000, 0] {
+            file.as_file().set_len(length).unwrap();
+            assert_eq!(Digest::of_file(file.path()).unwrap(), Digest(blake3::hash(&bytes[..length as usize]).into()));
+        }
     }
 }

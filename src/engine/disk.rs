@@ -82,11 +82,12 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// The bytes in a file, or in all below a folder. What vanishes meanwhile counts as nothing.
+/// The bytes in a file, or in all below a folder. What vanishes meanwhile counts as nothing, and a file that
+/// several results share counts for its share.
 pub fn size(path: &Path) -> u64 {
     match path.symlink_metadata() {
         Ok(file) if file.is_dir() => list(path).unwrap_or_default().iter().map(|entry| size(entry)).sum(),
-        file => file.map_or(0, |file| file.len()),
+        file => file.map_or(0, |file| file.len() / file.nlink().max(1)),
     }
 }
 

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::cache::Stored;
 use super::digest::Digest;
 use super::disk::{self, FORMAT};
+use super::earlier::Earlier;
 use super::job::{Input, Job, Progress};
 use super::manifest::{self, Manifest, Origin};
 use super::pipeline::Stage;
@@ -76,12 +77,14 @@ impl Task<'_> {
     ) -> Result<Arc<Stored>> {
         let (session, stage, cache) = (self.session, self.stage(), &self.session.store.cache);
         let (checkpoint_dir, log) = (self.prepare(attempt, before)?, attempt.with_file_name("log.txt"));
+        let incremental = stage.kind.incremental && !self.recipe.files.is_empty();
         let job = Job {
             out: attempt.join("out"),
             checkpoint_dir,
             folder: &stage.folder,
             inputs: stage.needs.iter().map(|&need| self.input(stage, need)).collect(),
             files: stage.sources.matches(),
+            earlier: incremental.then(|| Earlier::find(cache, &stage.sources, &self.recipe)).flatten(),
             seed: stage.seed,
             device: stage.kind.on_device.then_some(&session.pipeline.request.device),
             run_id: stage.kind.shows_run.then_some(&session.id),
@@ -101,20 +104,28 @@ impl Task<'_> {
         }
         performed?;
 
-        manifest::freeze(&job.out, cache.mode)?;
+        let mut outputs = job.earlier.map(|earlier| earlier.adopted(&job.out)).transpose()?.unwrap_or_default();
+        manifest::freeze(&job.out, cache.mode, &outputs)?;
+        let mut written = manifest::survey(&job.out)?;
+        written.retain(|(name, _)| !outputs.contains_key(name));
+        outputs.extend(manifest::hash(&job.out, &written)?);
         fs::rename(&log, attempt.join("log.txt"))?;
         let refers = referred(&session.pipeline.stages, stage);
         let manifest = Manifest {
             format: FORMAT,
             recipe: self.recipe.clone(),
-            outputs: manifest::hash(&job.out, &manifest::survey(&job.out)?)?,
+            outputs,
             refers: refers.map(|need| (session.need_name(stage, need).into(), self.results[&need].digest)).collect(),
             summary: job.summary.into_inner()?,
             seconds,
             made: Origin::now(),
             kept: None,
         };
-        cache.publish(attempt, manifest)
+        let stored = cache.publish(attempt, manifest)?;
+        if incremental {
+            Earlier::remember(cache, &stage.sources, &self.recipe);
+        }
+        Ok(stored)
     }
 
     /// Clears away what killed attempts left, but for a checkpoint that can be trusted, and returns its folder.

@@ -5,6 +5,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
+use super::earlier::Earlier;
+
 /// The finished result of a need.
 #[derive(Clone, Debug)]
 pub struct Input {
@@ -71,6 +73,7 @@ pub struct Job<'a> {
     pub(super) folder: &'a Path,
     pub(super) inputs: Vec<Input>,
     pub(super) files: &'a [SourceFile],
+    pub(super) earlier: Option<Earlier>,
     pub(super) seed: Option<u64>,
     pub(super) device: Option<&'a str>,
     pub(super) run_id: Option<&'a str>,
@@ -117,6 +120,11 @@ impl Job<'_> {
     /// What the stage's patterns matched: pattern by pattern, each in natural order.
     pub fn files(&self) -> &[SourceFile] {
         self.files
+    }
+
+    /// For an `INCREMENTAL` kind, its last result from the same patterns, if nothing but the files has changed since.
+    pub fn earlier(&self) -> Option<&Earlier> {
+        self.earlier.as_ref()
     }
 
     pub fn seed(&self) -> u64 {

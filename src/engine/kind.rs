@@ -26,6 +26,8 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     const ON_DEVICE: bool = false;
     /// Whether it uses [`Job::run_id`].
     const SHOWS_RUN: bool = false;
+    /// Whether it uses [`Job::earlier`].
+    const INCREMENTAL: bool = false;
     /// Whether another program does its work. Its key then has no code digest, and survives an upgrade.
     const EXTERNAL: bool = false;
 
@@ -155,6 +157,7 @@ pub struct Entry {
     pub seeded: bool,
     pub on_device: bool,
     pub shows_run: bool,
+    pub incremental: bool,
     pub external: bool,
     pub parse: fn(toml::Table) -> Parsed,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
@@ -171,6 +174,7 @@ impl Entry {
             seeded: K::SEEDED,
             on_device: K::ON_DEVICE,
             shows_run: K::SHOWS_RUN,
+            incremental: K::INCREMENTAL,
             external: K::EXTERNAL,
             parse: |table| Ok(Box::new(serde_path_to_error::deserialize::<_, K>(toml::Value::Table(table))?)),
             schema: K::json_schema,

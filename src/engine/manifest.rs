@@ -117,7 +117,8 @@ pub fn hash(root: &Path, files: &[(String, Metadata)]) -> Result<Outputs> {
 }
 
 /// Makes what a stage wrote read-only and independent of all else. `mode` is the cache's.
-pub fn freeze(root: &Path, mode: u32) -> Result<()> {
+/// What it `adopted` from an earlier result is so already.
+pub fn freeze(root: &Path, mode: u32, adopted: &Outputs) -> Result<()> {
     // Set back by a clock's tick, the time of the last write shows even an edit that follows at once.
     let written = SystemTime::now() - Duration::from_secs(2);
     // Whoever may write to the cache shares it. Nobody else gains access to what the stage kept private.
@@ -127,7 +128,7 @@ pub fn freeze(root: &Path, mode: u32) -> Result<()> {
         for folder in path.ancestors().skip(usize::from(!file.is_dir())).take_while(|folder| *folder != root) {
             fs::set_permissions(folder, Permissions::from_mode(folder.metadata()?.mode() | sharers))?;
         }
-        if file.is_dir() {
+        if file.is_dir() || adopted.contains_key(&name) {
             continue;
         }
         ensure!(path.is_file(), "the output {name} is not a file, a folder or a link to a file");

@@ -3,7 +3,7 @@
 //! In reading order:
 //! - `kind` and `job`: what a stage is, and what it sees when it runs.
 //! - `document`, `graph`, `matrix`, `sources` and `pipeline`: from text to checked stages.
-//! - `recipe`, `manifest` and `cache`: keys, and the results stored under them.
+//! - `recipe`, `manifest` and `cache`: keys, and the results stored under them. `earlier` reuses parts of one.
 //! - `session`, `schedule` and `execute`: a run. `plan` foresees one, and `slurm` hands one to a cluster.
 //! - `store`, `history` and `upkeep`: run folders, run records, `verify` and `gc`.
 
@@ -12,6 +12,7 @@ mod code;
 mod digest;
 mod disk;
 mod document;
+mod earlier;
 mod execute;
 mod graph;
 mod history;
@@ -35,6 +36,7 @@ mod upkeep;
 
 pub use cache::Stored;
 pub use document::Document;
+pub use earlier::Earlier;
 pub use history::{PastRun, Record, Recorded, Status};
 pub use job::{Input, Job, Progress, SourceFile};
 pub use kind::{Action, Entry, Invalid, Kind, Need, Pattern};

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::calendar::Calendar;
 use super::geometry::Geometry;
 use super::shard::ShardColumn;
 use super::variable::{Role, Variable};
@@ -25,6 +26,13 @@ impl Layout {
         self.with_role(role).map(Variable::channels).sum()
     }
 
+    /// A time for messages: a date, if it is one.
+    pub fn spell_time(&self, time: f64) -> String {
+        let is_date = self.time_units == Some(Calendar::Standard.units());
+        let date = jiff::Timestamp::from_second(time as i64).ok().filter(|_| is_date);
+        date.map_or_else(|| time.to_string(), |date| date.to_string())
+    }
+
     /// The variables stored with each frame if `in_time`, else those stored once for a trajectory.
     pub fn stored(&self, in_time: bool) -> impl Iterator<Item = &Variable> {
         self.variables.iter().filter(move |variable| variable.role.varies_in_time() == in_time)
@@ -45,6 +53,17 @@ impl Layout {
     }
 }
 
+/// What a source says of how a trajectory is to be split.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Given {
+    /// The split that the data's authors put it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<String>,
+    /// Those of one group share frames, and so must share a split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
 /// The contents of `fields.json`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Description {
@@ -55,6 +74,8 @@ pub(super) struct Description {
     pub settings: serde_json::Value,
     /// Each trajectory's name.
     pub trajectories: Vec<String>,
+    /// One for each trajectory.
+    pub given: Vec<Given>,
 }
 
 impl Description {

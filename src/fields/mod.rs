@@ -1,8 +1,11 @@
 //! Frames, windows and normalisation.
 
 mod batch;
+mod calendar;
+mod dry;
 mod encoding;
 mod geometry;
+mod hold_out;
 mod layout;
 mod normalisation;
 mod outlook;
@@ -20,18 +23,21 @@ mod windows;
 mod writer;
 
 pub use batch::{Batch, Masked};
+pub use calendar::{Calendar, time_of_day};
+pub use dry::Dry;
 pub use encoding::{Encoding, Storage};
 pub use geometry::{Axis, Boundary, Geometry};
-pub use layout::Layout;
+pub use hold_out::HoldOut;
+pub use layout::{Given, Layout};
 pub use normalisation::Channel;
 pub use outlook::Outlook;
 pub use shard::{ShardColumn, ShardReader, ShardWriter};
 pub use simd::vectorised;
-pub use split::{SplitBy, Splitter, Stretch, TEST, TRAIN, VALIDATION};
+pub use split::{Division, Moment, SPLITS, SplitBy, Splitter, Stretch, TEST, TRAIN, VALIDATION};
 pub use stats::Moments;
 pub use store::Fields;
 pub use task::{Origin, Task};
 pub use tile::Tile;
 pub use variable::{Bounds, Role, Variable};
 pub use windows::{Sample, TASK_FILE, Windows, groups, spread};
-pub use writer::{FieldsWriter, FrameKey, FramesWriter, Trajectory, WrittenFrames};
+pub use writer::{FieldsWriter, FrameKey, Frames, FramesWriter, ShardSummary, Trajectory, WrittenFrames};

@@ -75,14 +75,13 @@ impl Channel {
         let count = layout.channels(role);
         let mut frames = Vec::new();
         for &(fields, stretches) in data.iter().filter(|_| count > 0) {
-            for Stretch { trajectory, steps, .. } in stretches.iter().filter(|stretch| stretch.split == TRAIN) {
+            for Stretch { trajectory, steps, area, .. } in stretches.iter().filter(|stretch| stretch.split == TRAIN) {
                 let read = steps.clone().take(if role.varies_in_time() { usize::MAX } else { 1 });
-                frames.extend(read.map(|step| (fields, *trajectory, step, step > steps.start)));
+                frames.extend(read.map(|step| (fields, area, *trajectory, step, step > steps.start)));
             }
         }
-        let read = |&(fields, trajectory, step, _): &(&Fields, usize, usize, bool), back: usize| {
-            let whole = Tile::whole(&fields.layout.geometry.shape());
-            let values = fields.read(role, trajectory, step - back, &whole)?;
+        let read = |&(fields, area, trajectory, step, _): &(&Fields, &Tile, usize, usize, bool), back: usize| {
+            let values = fields.read(role, trajectory, step - back, area)?;
             anyhow::Ok(if log1p { values.into_iter().map(compress).collect() } else { values })
         };
         let moments = gather(&frames, count, |frame| read(frame, 0))?;
@@ -168,8 +167,12 @@ mod tests {
     /// Trains on a frame of these values; the test frame is wild.
     fn channel(values: [f32; 4], log1p: bool) -> Channel {
         let (_folder, fields) = fields_at(&[vec![0.0, 1.0]], &[4], |_, step, cell| [values[cell], -1e9][step]);
-        let stretches =
-            [(TRAIN, 0..1), (TEST, 1..2)].map(|(split, steps)| Stretch { split: split.into(), trajectory: 0, steps });
+        let stretches = [(TRAIN, 0..1), (TEST, 1..2)].map(|(split, steps)| Stretch {
+            split: split.into(),
+            trajectory: 0,
+            steps,
+            area: Tile::whole(&[4]),
+        });
         Channel::measure(&[(&fields, &stretches)], Role::State, log1p).unwrap().remove(0)
     }
 

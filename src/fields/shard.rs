@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
@@ -19,6 +20,8 @@ use arrow_schema::{DataType, Field, Schema};
 use super::encoding::Encoding;
 
 const BATCH_BYTES: usize = 4 << 20;
+/// After this many batches the disk is told to start on them, so that it works while the next are made.
+const BATCHES_PER_SYNC: usize = 8;
 const ROWS_PER_BATCH: &str = "rows_per_batch";
 /// The footer's length and the closing magic bytes.
 const TRAILER_BYTES: usize = 10;
@@ -68,6 +71,7 @@ pub struct ShardWriter {
     columns: Vec<(ShardColumn, MutableBuffer)>,
     rows_per_batch: usize,
     rows: usize,
+    syncing: Option<JoinHandle<std::io::Result<()>>>,
 }
 
 impl ShardWriter {
@@ -82,6 +86,7 @@ impl ShardWriter {
             columns: columns.into_iter().map(|column| (column, MutableBuffer::new(0))).collect(),
             rows_per_batch,
             rows: 0,
+            syncing: None,
         })
     }
 
@@ -96,6 +101,13 @@ impl ShardWriter {
         if self.rows.is_multiple_of(self.rows_per_batch) {
             self.flush()?;
         }
+        if self.rows.is_multiple_of(BATCHES_PER_SYNC * self.rows_per_batch)
+            && self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.await_sync()?;
+            let file = self.file.get_ref().get_ref().try_clone()?;
+            self.syncing = Some(std::thread::spawn(move || file.sync_data()));
+        }
         Ok(self.rows - 1)
     }
 
@@ -103,7 +115,13 @@ impl ShardWriter {
         if !self.rows.is_multiple_of(self.rows_per_batch) {
             self.flush()?;
         }
-        self.file.finish().with_context(|| format!("cannot write {}", self.path.display()))
+        self.file.finish().with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.await_sync()
+    }
+
+    fn await_sync(&mut self) -> Result<()> {
+        let synced = self.syncing.take().map_or(Ok(()), |thread| thread.join().expect("a sync does not panic"));
+        synced.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     fn flush(&mut self) -> Result<()> {

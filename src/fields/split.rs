@@ -1,11 +1,13 @@
 //! Divides frames among the splits and cuts them into windows. No frame belongs to two splits.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::calendar::Calendar;
 use super::store::Fields;
 use super::tile::Tile;
 use crate::tables::{FrameRow, WindowRow};
@@ -13,6 +15,7 @@ use crate::tables::{FrameRow, WindowRow};
 pub const TRAIN: &str = "train";
 pub const VALIDATION: &str = "validation";
 pub const TEST: &str = "test";
+pub const SPLITS: [&str; 3] = [TRAIN, VALIDATION, TEST];
 
 /// With fewer trajectories, 15% of them would be less than one.
 const FEWEST_TRAJECTORIES: usize = 7;
@@ -31,6 +34,27 @@ pub enum SplitBy {
     Trajectory,
     /// The start, the middle and the end of each trajectory.
     Time,
+    /// The frames before, between and after the two `dates`.
+    Date,
+    /// As the data's authors did.
+    Source,
+}
+
+/// A date such as `2019-06-01` or `2019-06-01 12:00`, or a time in the data's own units.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a date such as \"2019-06-01\", or a number")]
+pub enum Moment {
+    Time(f64),
+    Date(String),
+}
+
+/// How frames are shared among training, validation and test.
+pub struct Division<'a> {
+    pub by: SplitBy,
+    pub fractions: [f64; 3],
+    pub seed: u64,
+    /// Where validation starts, and where test does.
+    pub dates: Option<&'a [Moment; 2]>,
 }
 
 /// Consecutive frames of one trajectory, evenly spaced in time, that belong to one split.
@@ -39,6 +63,8 @@ pub struct Stretch {
     pub split: String,
     pub trajectory: usize,
     pub steps: Range<usize>,
+    /// The cells that the split may see.
+    pub area: Tile,
 }
 
 pub struct Splitter<'a> {
@@ -50,43 +76,102 @@ pub struct Splitter<'a> {
 }
 
 impl Splitter<'_> {
-    /// Shares the frames among training, validation and test in the proportions of `fractions`.
-    pub fn divide(&self, by: SplitBy, fractions: [f64; 3], seed: u64) -> Result<Vec<Stretch>> {
-        let mut usable = self.whole(TRAIN)?.iter().map(|stretch| stretch.trajectory).collect::<Vec<_>>();
-        usable.dedup();
-        let by_time = by == SplitBy::Time || by == SplitBy::Auto && usable.len() < FEWEST_TRAJECTORIES;
-        let mut parts = Vec::new();
-        if by_time {
-            for &trajectory in &usable {
-                let ranges = shares(self.fields.frames[trajectory].len(), fractions, self.span);
-                parts.extend([TRAIN, VALIDATION, TEST].into_iter().zip(ranges).map(|part| (trajectory, part)));
-            }
-        } else {
-            // Ordered by a hash of the name, so that added trajectories move few of the others.
-            usable.sort_by_cached_key(|&trajectory| self.id(trajectory, &[seed]));
-            for (split, range) in [TRAIN, VALIDATION, TEST].into_iter().zip(shares(usable.len(), fractions, 1)) {
-                parts.extend(usable[range].iter().map(|&one| (one, (split, 0..self.fields.frames[one].len()))));
-            }
-            parts.sort_by_key(|(trajectory, _)| *trajectory);
+    /// Shares the frames of the `usable` trajectories among training, validation and test.
+    pub(super) fn divide(&self, usable: Vec<usize>, division: &Division) -> Result<Vec<Stretch>> {
+        let &Division { by, fractions, seed, dates } = division;
+        let frames = &self.fields.frames;
+        let in_three = |cut: &dyn Fn(&[FrameRow]) -> [Range<usize>; 3]| {
+            let parts = |&one: &usize| SPLITS.into_iter().zip(cut(&frames[one])).map(move |part| (one, part));
+            self.between_gaps(usable.iter().flat_map(parts).collect())
+        };
+        let whole = |mut chosen: Vec<(usize, &str)>| {
+            chosen.sort();
+            self.between_gaps(chosen.into_iter().map(|(one, split)| (one, (split, 0..frames[one].len()))).collect())
+        };
+        if let Some(dates) = dates {
+            let starts = [self.time_of(&dates[0])?, self.time_of(&dates[1])?];
+            ensure!(starts[0] < starts[1], "the first of `dates` must be before the second");
+            return Ok(in_three(&|frames| {
+                let [validation, test] = starts.map(|start| frames.partition_point(|frame| frame.time < start));
+                [0..validation, validation..test, test..frames.len()]
+            }));
         }
-        let stretches = self.between_gaps(parts);
-        for split in [TRAIN, VALIDATION, TEST] {
+        if by == SplitBy::Source {
+            return Ok(whole(self.as_given(&usable, division)?));
+        }
+        let overlap = usable.iter().any(|&one| self.fields.given[one].group.is_some());
+        let by_time = by == SplitBy::Time || by == SplitBy::Auto && usable.len() < FEWEST_TRAJECTORIES && !overlap;
+        ensure!(!(by_time && overlap), "the trajectories of `{}` share frames, so time cannot split them", self.data);
+        let stretches = if by_time {
+            in_three(&|frames| shares(frames.len(), fractions, self.span))
+        } else {
+            let groups = self.shuffled(&usable, seed);
+            let drawn = SPLITS.into_iter().zip(shares(groups.len(), fractions, 1));
+            whole(
+                drawn.flat_map(|(split, range)| groups[range].iter().flatten().map(move |&one| (one, split))).collect(),
+            )
+        };
+        for split in SPLITS {
             ensure!(
                 stretches.iter().any(|stretch| stretch.split == split),
                 "`{}` is too small to give `{split}` a window of {} frames: it has {} frames in {} trajectories, split by \
                  {}. Shorten `history` or `horizon`, or change `by` or `fractions`",
                 self.data,
                 self.span,
-                self.fields.frames.iter().map(Vec::len).sum::<usize>(),
-                self.fields.frames.len(),
+                usable.iter().map(|&one| frames[one].len()).sum::<usize>(),
+                usable.len(),
                 if by_time { "time" } else { "trajectory" },
             );
         }
         Ok(stretches)
     }
 
+    /// Trajectories in groups that share frames, ordered by a hash of the name, so that added ones move few others.
+    fn shuffled(&self, trajectories: &[usize], seed: u64) -> Vec<Vec<usize>> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &one in trajectories {
+            let name = self.fields.given[one].group.as_ref().unwrap_or(&self.fields.trajectory_names[one]);
+            groups.entry(self.id(name, &[seed])).or_default().push(one);
+        }
+        groups.into_values().collect()
+    }
+
+    /// The source's own splits. Where it has none for validation, that is drawn from its training trajectories.
+    fn as_given(&self, usable: &[usize], &Division { fractions, seed, .. }: &Division) -> Result<Vec<(usize, &str)>> {
+        let given = usable.iter().filter_map(|&one| Some((one, self.fields.given[one].split.as_deref()?)));
+        let mut chosen: Vec<_> = given.collect();
+        ensure!(
+            !chosen.is_empty(),
+            "`{}` has no split of its own; the words train, valid and test in its files' names or folders give it one",
+            self.data
+        );
+        if chosen.iter().all(|&(_, split)| split != VALIDATION) {
+            let trained: Vec<_> = chosen.extract_if(.., |(_, split)| *split == TRAIN).map(|(one, _)| one).collect();
+            let groups = self.shuffled(&trained, seed);
+            let drawn = (groups.len() as f64 * fractions[1] / (fractions[0] + fractions[1])).round().max(1.0) as usize;
+            for (place, group) in groups.iter().rev().enumerate() {
+                chosen.extend(group.iter().map(|&one| (one, if place < drawn { VALIDATION } else { TRAIN })));
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn time_of(&self, moment: &Moment) -> Result<f64> {
+        match moment {
+            Moment::Time(time) => Ok(*time),
+            Moment::Date(date) => {
+                let calendar = self.fields.layout.time_units.as_deref().and_then(Calendar::of_units);
+                let calendar = calendar
+                    .with_context(|| format!("the times of `{}` are no dates: give `dates` as numbers", self.data))?;
+                calendar
+                    .parse(date)
+                    .with_context(|| format!("`{date}` in `dates` is no date of its calendar, such as 2019-06-01"))
+            }
+        }
+    }
+
     /// Gives every frame to one split.
-    pub fn whole(&self, split: &str) -> Result<Vec<Stretch>> {
+    pub(super) fn whole(&self, split: &str) -> Result<Vec<Stretch>> {
         let parts = self.fields.frames.iter().map(|frames| (split, 0..frames.len())).enumerate();
         let stretches = self.between_gaps(parts.collect());
         ensure!(
@@ -102,21 +187,30 @@ impl Splitter<'_> {
 
     /// A window at every `stride`th frame. Those for training are cut into tiles of shape `tile`.
     pub fn windows(&self, stretches: &[Stretch], stride: usize, tile: Option<&[usize]>) -> Result<Vec<WindowRow>> {
-        let grid = self.fields.layout.geometry.shape();
-        let (whole, tiles) = ([Tile::whole(&grid)], Tile::cover(&grid, tile.unwrap_or(&grid)));
+        let trained = stretches.iter().find(|stretch| stretch.split == TRAIN).map(|stretch| &stretch.area);
+        let mut tiles = Vec::new();
+        if let Some(Tile { origin, shape }) = trained {
+            tiles = Tile::cover(shape, tile.unwrap_or(shape));
+            tiles.iter_mut().flat_map(|tile| tile.origin.iter_mut().zip(origin)).for_each(|(own, start)| *own += start);
+        }
         let starts = |stretch: &Stretch| (stretch.steps.start..stretch.steps.end + 1 - self.span).step_by(stride);
-        let tiles_of = |stretch: &Stretch| if stretch.split == TRAIN { &tiles[..] } else { &whole[..] };
+        let tiles_of =
+            |stretch: &Stretch| if stretch.split == TRAIN { tiles.clone() } else { vec![stretch.area.clone()] };
         let count: usize = stretches.iter().map(|stretch| starts(stretch).len() * tiles_of(stretch).len()).sum();
         ensure!(count <= MOST_WINDOWS, "{count} windows is past the limit of {MOST_WINDOWS}: raise `stride` or `tile`");
 
         let mut windows = Vec::with_capacity(count);
         for stretch in stretches {
+            let tiles = tiles_of(stretch);
             for start in starts(stretch) {
                 let time = self.fields.frames[stretch.trajectory][start].time;
-                for Tile { origin, shape } in tiles_of(stretch) {
+                for Tile { origin, shape } in &tiles {
                     let place = origin.iter().chain(shape).map(|&index| index as u64);
                     windows.push(WindowRow {
-                        window: self.id(stretch.trajectory, &place.chain([time.to_bits()]).collect::<Vec<_>>()),
+                        window: self.id(
+                            &self.fields.trajectory_names[stretch.trajectory],
+                            &place.chain([time.to_bits()]).collect::<Vec<_>>(),
+                        ),
                         split: stretch.split.clone(),
                         trajectory: stretch.trajectory,
                         start,
@@ -144,14 +238,15 @@ impl Splitter<'_> {
                 split: split.to_owned(),
                 trajectory,
                 steps: run[0].step..run[0].step + run.len(),
+                area: Tile::whole(&self.fields.layout.geometry.shape()),
             }));
         }
         stretches
     }
 
-    fn id(&self, trajectory: usize, numbers: &[u64]) -> i64 {
+    fn id(&self, name: &str, numbers: &[u64]) -> i64 {
         let mut hasher = blake3::Hasher::new();
-        for name in [self.data, &self.fields.trajectory_names[trajectory]] {
+        for name in [self.data, name] {
             hasher.update(name.as_bytes()).update(&[0]);
         }
         for number in numbers {
@@ -188,12 +283,12 @@ mod tests {
     use super::*;
     use crate::fields::testing::fields_at;
 
-    const FRACTIONS: [f64; 3] = [0.7, 0.15, 0.15];
+    const DIVISION: Division = Division { by: SplitBy::Auto, fractions: [0.7, 0.15, 0.15], seed: 0, dates: None };
 
     fn windows(times: &[Vec<f64>], span: usize) -> Result<Vec<WindowRow>> {
         let (_folder, fields) = fields_at(times, &[2, 3], |_, _, _| 0.0);
         let splitter = Splitter { data: "data", fields: &fields, span };
-        splitter.windows(&splitter.divide(SplitBy::Auto, FRACTIONS, 0)?, 1, None)
+        splitter.windows(&splitter.split(&DIVISION, &BTreeMap::new())?, 1, None)
     }
 
     fn even(trajectories: usize, steps: usize) -> Vec<Vec<f64>> {

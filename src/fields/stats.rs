@@ -1,16 +1,26 @@
 //! Running statistics that can be gathered in pieces and merged.
 
+use serde::{Deserialize, Serialize};
+
 use super::simd::vectorised;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Moments {
     pub count: usize,
     pub missing: usize,
+    #[serde(skip_serializing_if = "is_unset")]
     pub min: f64,
+    #[serde(skip_serializing_if = "is_unset")]
     pub max: f64,
     pub mean: f64,
     /// The sum of squared distances from the mean, which unlike a sum of squares does not cancel in kelvin.
     scatter: f64,
+}
+
+/// JSON has no infinities.
+fn is_unset(limit: &f64) -> bool {
+    limit.is_infinite()
 }
 
 impl Default for Moments {

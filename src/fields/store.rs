@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::layout::{Description, Layout};
+use super::layout::{Description, Given, Layout};
 use super::shard::ShardReader;
 use super::tile::Tile;
 use super::variable::Role;
@@ -26,6 +26,8 @@ pub struct Fields {
     /// The parameters of the `ingest` that made them, less its paths.
     pub settings: serde_json::Value,
     pub trajectory_names: Vec<String>,
+    /// One for each trajectory.
+    pub given: Vec<Given>,
     /// Each trajectory's frames, by step.
     pub frames: Vec<Vec<FrameRow>>,
     folder: PathBuf,
@@ -37,7 +39,7 @@ impl Fields {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(Description::FILE);
         let text = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let Description { format, layout, settings, trajectories } = serde_json::from_slice(&text)?;
+        let Description { format, layout, settings, trajectories, given } = serde_json::from_slice(&text)?;
         ensure!(format <= Description::FORMAT, "{} was written by a newer flowtune", path.display());
         let mut frames = vec![Vec::new(); trajectories.len()];
         for frame in tables::read::<FrameRow>(folder)? {
@@ -49,6 +51,7 @@ impl Fields {
             layout,
             settings,
             trajectory_names: trajectories,
+            given,
             frames,
             folder: folder.to_owned(),
             mapped: Mutex::default(),

@@ -21,11 +21,11 @@ pub fn fields_at(times: &[Vec<f64>], shape: &[usize], value: impl Fn(usize, usiz
     for (trajectory, times) in times.iter().enumerate() {
         for (step, &time) in times.iter().enumerate() {
             let cells: Vec<f32> = (0..shape.iter().product()).map(|cell| value(trajectory, step, cell)).collect();
-            shard.push(FrameKey { trajectory, step, time }, &[bytemuck::cast_slice(&cells)]).unwrap();
+            shard.push(writer.frames(vec![FrameKey { trajectory, step, time }], vec![cells.into()])).unwrap();
         }
     }
     let shard = shard.finish().unwrap();
-    let trajectories = (0..times.len()).map(|number| Trajectory { name: number.to_string(), constants: Vec::new() });
+    let trajectories = (0..times.len()).map(|number| Trajectory { name: number.to_string(), ..Default::default() });
     writer.finish(trajectories.collect(), vec![shard]).unwrap();
     let fields = Fields::open(folder.path()).unwrap();
     (folder, fields)

@@ -1,10 +1,12 @@
-//! Writes a set of fields: `frames/*.arrow`, `constants.arrow`, `fields.json`, and the `frames` and `stats` tables.
+//! Writes a set of fields: `frames/*.arrow`, `constants.arrow`, `fields.json`, `shards.json`, and two tables.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use arrow_buffer::Buffer;
+use serde::{Deserialize, Serialize};
 
-use super::layout::{Description, Layout};
+use super::layout::{Description, Given, Layout};
 use super::shard::ShardWriter;
 use super::stats::Moments;
 use super::store::{CONSTANTS_FILE, FRAMES_FOLDER, shard_path};
@@ -18,11 +20,45 @@ pub struct FrameKey {
     pub time: f64,
 }
 
+#[derive(Default)]
 pub struct Trajectory {
     /// Stays the same when files are added, as window ids are made from it: the file and the place in it, say.
     pub name: String,
+    pub given: Given,
     /// The stored bytes of each static and parameter variable, in the layout's order, aligned for its type.
-    pub constants: Vec<arrow_buffer::Buffer>,
+    pub constants: Vec<Buffer>,
+}
+
+/// What `shards.json` holds for each shard, so that a later set of fields can take it over unread.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ShardSummary {
+    pub source: String,
+    moments: Vec<Moments>,
+}
+
+impl ShardSummary {
+    const FILE: &str = "shards.json";
+
+    /// Each shard in a folder of fields, with its path; none unless the fields are stored as `layout` says.
+    pub fn all(folder: &Path, layout: &Layout) -> Result<Vec<(Self, PathBuf)>> {
+        let description: Description = serde_json::from_slice(&std::fs::read(folder.join(Description::FILE))?)?;
+        let summaries: Vec<Self> = serde_json::from_slice(&std::fs::read(folder.join(Self::FILE))?)?;
+        let paths = (0..).map(|shard| shard_path(folder, shard));
+        Ok(if description.layout == *layout { summaries.into_iter().zip(paths).collect() } else { Vec::new() })
+    }
+
+    /// As if the shard had just been written as number `shard`, with these frames in this order.
+    pub fn holding(self, shard: usize, keys: impl IntoIterator<Item = FrameKey>) -> WrittenFrames {
+        let row = |(row, FrameKey { trajectory, step, time })| FrameRow {
+            trajectory,
+            step,
+            time,
+            source: self.source.clone(),
+            shard,
+            row,
+        };
+        WrittenFrames { frames: keys.into_iter().enumerate().map(row).collect(), summary: self }
+    }
 }
 
 pub struct FieldsWriter {
@@ -42,14 +78,24 @@ impl FieldsWriter {
         Self { settings, ..self }
     }
 
+    pub fn shard_path(&self, shard: usize) -> PathBuf {
+        shard_path(&self.folder, shard)
+    }
+
     /// Starts the shard for one source file. Shards may be written at the same time.
-    pub fn shard(&self, shard: usize, source: &str) -> Result<FramesWriter<'_>> {
-        Ok(FramesWriter {
-            arrays: Measured::create(&shard_path(&self.folder, shard), &self.layout, true)?,
-            source: source.to_owned(),
-            shard,
-            frames: Vec::new(),
-        })
+    pub fn shard(&self, shard: usize, source: &str) -> Result<FramesWriter> {
+        let arrays = ShardWriter::create(&self.shard_path(shard), self.layout.columns(true))?;
+        let summary = ShardSummary { source: source.to_owned(), moments: self.unmeasured(true) };
+        Ok(FramesWriter { arrays, summary, shard, keys: Vec::new() })
+    }
+
+    /// `variables` holds the stored bytes of each state and forcing variable, in the layout's order, frame after frame.
+    pub fn frames(&self, keys: Vec<FrameKey>, variables: Vec<Buffer>) -> Frames {
+        Frames { moments: measure(self.layout.stored(true), &variables), keys, variables }
+    }
+
+    fn unmeasured(&self, in_time: bool) -> Vec<Moments> {
+        vec![Moments::default(); self.layout.stored(in_time).count()]
     }
 
     pub fn finish(self, trajectories: Vec<Trajectory>, shards: Vec<WrittenFrames>) -> Result<()> {
@@ -62,18 +108,31 @@ impl FieldsWriter {
         trajectories: impl Iterator<Item = Result<Trajectory>>,
         shards: Vec<WrittenFrames>,
     ) -> Result<()> {
-        let (trajectories, constant_moments) = self.write_constants(trajectories)?;
-        let mut frame_moments = vec![Moments::default(); self.layout.stored(true).count()];
+        let (mut names, mut given) = (Vec::new(), Vec::new());
+        let constant_moments = self.write_constants(trajectories.map(|trajectory| {
+            let trajectory = trajectory?;
+            names.push(trajectory.name);
+            given.push(trajectory.given);
+            Ok(trajectory.constants)
+        }))?;
+        let summaries: Vec<_> = shards.iter().map(|shard| &shard.summary).collect();
+        std::fs::write(self.folder.join(ShardSummary::FILE), serde_json::to_vec(&summaries)?)?;
+        let mut frame_moments = self.unmeasured(true);
         let mut frames = Vec::new();
         for mut shard in shards {
-            frame_moments.iter_mut().zip(shard.moments).for_each(|(total, piece)| *total = total.merge(piece));
+            merge(&mut frame_moments, shard.summary.moments);
             frames.append(&mut shard.frames);
         }
         frames.sort_by_key(|frame| (frame.trajectory, frame.step));
         let steps = frames.iter().map(|frame| frame.step + 1).max().context("there are no frames")?;
         for pair in frames.windows(2).filter(|pair| pair[0].trajectory == pair[1].trajectory) {
-            let [before, after] = [&pair[0], &pair[1]].map(|frame| format!("{} in {}", frame.time, frame.source));
-            ensure!(pair[1].time > pair[0].time, "times must rise, but {before} is followed by {after}");
+            let spell = |frame: &FrameRow| format!("{} in {}", self.layout.spell_time(frame.time), frame.source);
+            ensure!(
+                pair[1].time > pair[0].time,
+                "times must rise, but {} is followed by {}",
+                spell(&pair[0]),
+                spell(&pair[1])
+            );
         }
         tables::write(&self.folder, frames)?;
 
@@ -85,7 +144,7 @@ impl FieldsWriter {
             StatsRow {
                 variable: variable.name.clone(),
                 role: variable.role.name().to_owned(),
-                trajectories: trajectories.len(),
+                trajectories: names.len(),
                 steps,
                 shape: self.layout.shape_of(variable),
                 min: known(moments.min),
@@ -99,81 +158,87 @@ impl FieldsWriter {
         };
         tables::write(&self.folder, measured.into_iter().map(row))?;
 
-        let description =
-            Description { format: Description::FORMAT, layout: self.layout, settings: self.settings, trajectories };
+        let description = Description {
+            format: Description::FORMAT,
+            layout: self.layout,
+            settings: self.settings,
+            trajectories: names,
+            given,
+        };
         Ok(std::fs::write(self.folder.join(Description::FILE), serde_json::to_vec_pretty(&description)?)?)
     }
 
-    /// Returns the trajectories' names, and the statistics of their constants.
-    fn write_constants(&self, all: impl Iterator<Item = Result<Trajectory>>) -> Result<(Vec<String>, Vec<Moments>)> {
-        let create = |_| Measured::create(&self.folder.join(CONSTANTS_FILE), &self.layout, false);
+    /// Returns their statistics.
+    fn write_constants(&self, all: impl Iterator<Item = Result<Vec<Buffer>>>) -> Result<Vec<Moments>> {
+        let create = |_| ShardWriter::create(&self.folder.join(CONSTANTS_FILE), self.layout.columns(false));
+        let mut moments = self.unmeasured(false);
         let mut arrays = self.layout.stored(false).next().map(create).transpose()?;
-        let mut names = Vec::new();
-        for trajectory in all {
-            let Trajectory { name, constants } = trajectory?;
+        for constants in all {
+            let constants = constants?;
+            merge(&mut moments, measure(self.layout.stored(false), &constants));
             if let Some(arrays) = &mut arrays {
                 arrays.push(&constants.iter().map(|bytes| bytes.as_slice()).collect::<Vec<_>>())?;
             }
-            names.push(name);
         }
-        Ok((names, arrays.map_or(Ok(Vec::new()), Measured::finish)?))
+        arrays.map(ShardWriter::finish).transpose()?;
+        Ok(moments)
     }
 }
 
-pub struct FramesWriter<'a> {
-    arrays: Measured<'a>,
-    source: String,
+pub struct FramesWriter {
+    arrays: ShardWriter,
+    summary: ShardSummary,
     shard: usize,
-    frames: Vec<FrameRow>,
+    keys: Vec<FrameKey>,
 }
 
 pub struct WrittenFrames {
     frames: Vec<FrameRow>,
+    summary: ShardSummary,
+}
+
+/// Frames with their statistics, which any thread can gather before the one that writes gets them.
+pub struct Frames {
+    keys: Vec<FrameKey>,
+    variables: Vec<Buffer>,
     moments: Vec<Moments>,
 }
 
-impl FramesWriter<'_> {
-    /// Adds a frame: the stored bytes of each state and forcing variable, in the layout's order, aligned for its type.
+impl FramesWriter {
     /// Frames may come in any order.
-    pub fn push(&mut self, FrameKey { trajectory, step, time }: FrameKey, variables: &[&[u8]]) -> Result<()> {
-        let row = self.arrays.push(variables)?;
-        self.frames.push(FrameRow { trajectory, step, time, source: self.source.clone(), shard: self.shard, row });
+    pub fn push(&mut self, Frames { keys, variables, moments }: Frames) -> Result<()> {
+        for index in 0..keys.len() {
+            let row: Vec<_> = variables
+                .iter()
+                .map(|all| &all[index * (all.len() / keys.len())..][..all.len() / keys.len()])
+                .collect();
+            self.arrays.push(&row)?;
+        }
+        merge(&mut self.summary.moments, moments);
+        self.keys.extend(keys);
         Ok(())
     }
 
     pub fn finish(self) -> Result<WrittenFrames> {
-        Ok(WrittenFrames { frames: self.frames, moments: self.arrays.finish()? })
+        self.arrays.finish()?;
+        Ok(self.summary.holding(self.shard, self.keys))
     }
 }
 
-/// A shard that gathers each variable's statistics as it is written.
-struct Measured<'a> {
-    shard: ShardWriter,
-    variables: Vec<(&'a Variable, Moments)>,
-    decoded: Vec<f32>,
+/// The statistics of each variable's stored bytes.
+fn measure<'a>(variables: impl Iterator<Item = &'a Variable>, arrays: &[Buffer]) -> Vec<Moments> {
+    const CACHED_BYTES: usize = 16 << 10;
+    let mut decoded = Vec::new();
+    let of_variable = |(variable, bytes): (&Variable, &Buffer)| {
+        bytes.chunks(CACHED_BYTES).fold(Moments::default(), |moments, piece| {
+            decoded.clear();
+            variable.encoding.decode(piece, &mut decoded);
+            moments.merge(Moments::of(&decoded))
+        })
+    };
+    variables.zip(arrays).map(of_variable).collect()
 }
 
-impl<'a> Measured<'a> {
-    fn create(path: &Path, layout: &'a Layout, in_time: bool) -> Result<Self> {
-        let variables = layout.stored(in_time).map(|variable| (variable, Moments::default())).collect();
-        Ok(Self { shard: ShardWriter::create(path, layout.columns(in_time))?, variables, decoded: Vec::new() })
-    }
-
-    fn push(&mut self, row: &[&[u8]]) -> Result<usize> {
-        const CACHED_BYTES: usize = 16 << 10;
-        let number = self.shard.push(row)?;
-        for ((variable, moments), bytes) in self.variables.iter_mut().zip(row) {
-            for piece in bytes.chunks(CACHED_BYTES) {
-                self.decoded.clear();
-                variable.encoding.decode(piece, &mut self.decoded);
-                *moments = moments.merge(Moments::of(&self.decoded));
-            }
-        }
-        Ok(number)
-    }
-
-    fn finish(self) -> Result<Vec<Moments>> {
-        self.shard.finish()?;
-        Ok(self.variables.into_iter().map(|(_, moments)| moments).collect())
-    }
+fn merge(totals: &mut [Moments], pieces: Vec<Moments>) {
+    totals.iter_mut().zip(pieces).for_each(|(total, piece)| *total = total.merge(piece));
 }

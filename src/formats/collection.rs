@@ -1,172 +1,178 @@
-//! Many files as one set of fields: which trajectory and time each frame has, and the streaming of all into shards.
+//! Many files as one set of fields: that they go together, and which trajectory and time each frame has.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use arrow_buffer::Buffer;
-use rayon::prelude::*;
 
-use super::blocks::{Block, BlockReader, MOST_BYTES};
-use super::request::Request;
+use super::blocks::{Block, BlockReader};
+use super::catalog::Catalog;
+use super::files::{self, NamedFile};
+use super::hdf5::sevir;
+use super::request::{Join, Request};
 use super::source::Dim;
 use super::{list, timeline};
-use crate::fields::{FieldsWriter, FrameKey, Geometry, Layout, Trajectory, WrittenFrames};
+use crate::fields::{Encoding, FrameKey, Geometry, Layout, Variable};
 
-pub struct NamedFile {
-    pub path: PathBuf,
-    /// What the tables and messages call it.
-    pub name: String,
+const MOST_NOTES: usize = 5;
+
+/// A file, and where its frames go.
+pub(super) struct Member {
+    pub file: NamedFile,
+    pub whole: Block,
+    first_trajectory: usize,
+    /// Where files follow each other in time, the step and the time of each of its own steps.
+    pub moments: Vec<(usize, f64)>,
+    /// What reading its largest block takes.
+    pub block_bytes: usize,
 }
 
-impl NamedFile {
-    fn failure(&self) -> String {
-        format!("cannot ingest {}", self.name)
+impl Member {
+    /// Where the frame at these indices of the file goes.
+    pub fn key(&self, reader: &BlockReader, (run, step): (usize, usize)) -> FrameKey {
+        let own = self.whole.steps.position(step);
+        let (step, time) = self.moments.get(own).copied().unwrap_or_else(|| (own, reader.time(run, step)));
+        FrameKey { trajectory: self.first_trajectory + self.whole.trajectories.position(run), step, time }
     }
 }
 
-/// A file, and where its frames go.
-struct Member {
-    file: NamedFile,
-    whole: Block,
-    first_trajectory: usize,
-    /// The step and time of a file that holds one moment.
-    moment: Option<(usize, f64)>,
-}
-
 pub struct Collection<'a> {
-    request: &'a Request,
-    layout: Layout,
-    members: Vec<Member>,
+    pub(super) opener: Opener<'a>,
+    pub(super) layout: Layout,
+    pub(super) members: Vec<Member>,
     notes: Vec<String>,
+    format: &'static str,
 }
 
-/// Told of each number of frames that has been written. An error stops the work.
-type Progress<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
+pub(super) struct Opener<'a> {
+    pub request: &'a Request,
+    pub catalog: Option<(PathBuf, Catalog)>,
+    /// Whether the files pack their values in different ways, and so are all stored as f32.
+    unpacks: bool,
+}
+
+impl<'a> Opener<'a> {
+    pub fn open(&self, file: &NamedFile) -> Result<BlockReader<'a>> {
+        let open = || {
+            let mut source = super::describe(file, self.request)?;
+            if let Some((_, catalog)) = self.catalog.as_ref().filter(|_| source.format == sevir::NAME) {
+                source = catalog.annotate(source, file)?;
+            }
+            let source = self.request.apply(source)?;
+            BlockReader::new(if self.unpacks { source.unpacked() } else { source }, self.request)
+        };
+        open().with_context(|| file.failure())
+    }
+}
 
 impl<'a> Collection<'a> {
     /// Looks into every file, so that a wrong one is found before any is converted.
     pub fn survey(files: Vec<NamedFile>, request: &'a Request) -> Result<Self> {
-        let first = files.first().context("there are no files to read")?;
-        let first_name = first.name.clone();
-        let reader = open(first, request)?;
-        let (mut layout, moments) = (reader.layout(), !reader.source.sizes.contains_key(&Dim::Time));
-        let (mut members, mut trajectories) = (Vec::new(), 0);
+        let (files, catalog) = files::sort_out(files, request)?;
+        let mut opener = Opener { request, catalog, unpacks: false };
+        let first = files.first().context("there are no files to read")?.clone();
+        let reader = opener.open(&first)?;
+        let (mut layout, source) = (reader.layout(), &reader.source);
+        let lone = !source.sizes.contains_key(&Dim::Trajectory);
+        let timeless = source.times.is_none() && source.sizes.get(&Dim::Time).is_none_or(|&steps| steps == 1 && lone);
+        let dated =
+            source.time_units.as_ref().is_some_and(|units| units.contains(" since ") || units.contains(" from "));
+        let joined = request.join.map_or(timeless || dated && lone, |join| join == Join::Time);
+
+        let (mut members, mut notes, mut trajectories, mut elapsed, mut unpacks) =
+            (Vec::new(), Vec::new(), 0, 0.0, false);
         for file in files {
-            let other = open(&file, request)?;
-            let (whole, name) = (other.whole(), &file.name);
-            agree(&other.layout(), &layout).with_context(|| format!("{name} does not go with {first_name}"))?;
+            let other = opener.open(&file)?;
+            let (whole, own, name) = (other.whole(), other.layout(), &file.name);
+            agree(&own, &layout).with_context(|| format!("{name} does not go with {}", first.name))?;
+            unpacks |= own.variables != layout.variables;
+            layout.simulated |= own.simulated;
             let (count, expected) = (whole.trajectories.len(), reader.whole().trajectories.len());
-            ensure!(!moments || count == expected, "{name} has {count} trajectories, and {first_name} has {expected}");
-            layout.simulated |= other.source.simulated;
-            members.push(Member { file, whole, first_trajectory: trajectories, moment: None });
-            trajectories += if moments { 0 } else { count };
+            ensure!(!joined || count == expected, "{name} has {count} trajectories, and {} has {expected}", first.name);
+            ensure!(
+                other.source.times.is_some() == source.times.is_some(),
+                "only one of {name} and {} has times",
+                first.name
+            );
+            let time = |step| (0, elapsed + other.time(whole.trajectories.range.start, step));
+            let moments = if joined { whole.steps.indices().map(time).collect() } else { Vec::new() };
+            if other.source.times.is_none() {
+                elapsed += other.time(0, other.source.size(Dim::Time));
+            }
+            let block_bytes = other.block_bytes();
+            for note in other.source.notes {
+                if notes.len() < MOST_NOTES && !notes.contains(&note) {
+                    notes.push(note);
+                }
+            }
+            members.push(Member { file, whole, first_trajectory: trajectories, moments, block_bytes });
+            trajectories += if joined { 0 } else { count };
         }
-        let mut notes = reader.source.notes;
-        if moments {
+        if unpacks {
+            opener.unpacks = true;
+            layout.variables = opener.open(&first)?.layout().variables;
+        }
+        if joined && timeless {
             let names: Vec<_> = members.iter().map(|member| member.file.name.as_str()).collect();
             let timeline = timeline::of(&names, request.time_step.unwrap_or(1.0))?;
-            layout.time_units = timeline.units.map(str::to_owned);
-            let mut timed: Vec<_> = members.into_iter().zip(timeline.times).collect();
-            timed.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-            let place = |(step, (member, time))| Member { moment: Some((step, time)), ..member };
-            members = timed.into_iter().enumerate().map(place).collect();
-            notes.extend(gaps(&members));
+            layout.time_units = timeline.units;
+            members.iter_mut().zip(timeline.times).for_each(|(member, time)| member.moments = vec![(0, time)]);
         }
-        Ok(Self { request, layout, members, notes })
+        if joined {
+            notes.extend(put_in_order(&mut members, &layout)?);
+        }
+        Ok(Self { opener, layout, members, notes, format: source.format })
+    }
+
+    pub fn format(&self) -> &str {
+        self.format
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     pub fn frames(&self) -> usize {
         self.members.iter().map(|member| member.whole.frames()).sum()
     }
 
+    pub fn trajectories(&self) -> usize {
+        self.members.iter().map(|member| member.first_trajectory + member.whole.trajectories.len()).max().unwrap_or(0)
+    }
+
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
-
-    /// Writes the fields into `folder`, a shard for each file.
-    pub fn convert(&self, folder: &Path, progress: Progress) -> Result<()> {
-        let writer = FieldsWriter::create(folder, self.layout.clone())?.read_with(self.request.stored()?);
-        // Threads share out the files or one file's blocks, never both, which bounds the blocks that are in memory.
-        let by_file = self.members.len() >= 4 * rayon::current_num_threads();
-        let convert = |(shard, member): (usize, &Member)| {
-            let reader = open(&member.file, self.request)?;
-            member.write_frames(&reader, &writer, shard, !by_file, progress).with_context(|| member.file.failure())
-        };
-        let shards: Result<Vec<_>> = if by_file {
-            self.members.par_iter().enumerate().with_max_len(1).map(convert).collect()
-        } else {
-            self.members.iter().enumerate().map(convert).collect()
-        };
-        let starting = self.members.iter().filter(|member| member.moment.is_none_or(|(step, _)| step == 0));
-        writer.finish_from(starting.flat_map(|member| member.trajectories(self.request)), shards?)
-    }
 }
 
-impl Member {
-    fn write_frames(
-        &self,
-        reader: &BlockReader,
-        writer: &FieldsWriter,
-        shard: usize,
-        parallel: bool,
-        progress: Progress,
-    ) -> Result<WrittenFrames> {
-        let mut frames = writer.shard(shard, &self.file.name)?;
-        let mut write = |block: &Block, variables: &[Buffer]| {
-            let places = block.trajectories.clone().flat_map(|run| block.steps.clone().map(move |step| (run, step)));
-            for (index, (run, step)) in places.enumerate() {
-                let (step, time) = self.moment.unwrap_or((step - self.whole.steps.start, reader.time(run, step)));
-                let trajectory = self.first_trajectory + run - self.whole.trajectories.start;
-                let row: Vec<_> = variables.iter().map(|all| part(all, index, block.frames())).collect();
-                frames.push(FrameKey { trajectory, step, time }, &row)?;
-            }
-            progress(block.frames())
-        };
-        let blocks = reader.blocks();
-        if parallel {
-            let largest = blocks.iter().map(|block| reader.bytes(block)).max().unwrap_or(1);
-            let ahead = (2 * MOST_BYTES / largest).clamp(1, 4 * rayon::current_num_threads());
-            let mut ready: Vec<(&Block, Vec<Buffer>)> = Vec::new();
-            for group in blocks.chunks(ahead).chain([&[][..]]) {
-                let read = |block| Ok((block, reader.read(block, true)?));
-                let (written, next) = rayon::join(
-                    || ready.drain(..).try_for_each(|(block, variables)| write(block, &variables)),
-                    || group.par_iter().map(read).collect::<Result<Vec<_>>>(),
-                );
-                ready = written.and(next)?;
-            }
-        } else {
-            blocks.iter().try_for_each(|block| write(block, &reader.read(block, true)?))?;
+/// Numbers the steps of files that follow each other in time, and tells of gaps.
+fn put_in_order(members: &mut [Member], layout: &Layout) -> Result<Option<String>> {
+    members.sort_by(|a, b| a.moments[0].1.total_cmp(&b.moments[0].1));
+    let mut all = Vec::new();
+    for Member { file, moments, .. } in members {
+        all.extend(moments.iter_mut().map(|(step, time)| (*time, &file.name, step)));
+    }
+    all.sort_by(|a, b| a.0.total_cmp(&b.0));
+    all.iter_mut().enumerate().for_each(|(step, moment)| *moment.2 = step);
+    if let Some([(time, one, _), (_, other, _)]) = all.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        let time = layout.spell_time(*time);
+        ensure!(one != other, "{one} has the time {time} twice");
+        bail!("{one} and {other} both have the time {time}; if they are separate runs, set `join = \"trajectory\"`");
+    }
+    let steps: Vec<_> = all.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    let mut sorted = steps.clone();
+    sorted.sort_by(f64::total_cmp);
+    let usual = sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+    let gaps: Vec<_> = all.iter().zip(steps).filter(|(_, step)| *step > 1.4 * usual).collect();
+    Ok(gaps.first().map(|((time, name, _), _)| {
+        let first = format!("{} in {name}", layout.spell_time(*time));
+        match gaps.len() {
+            1 => format!("there is a gap in time after {first}"),
+            count => format!("there are {count} gaps in time, the first after {first}"),
         }
-        frames.finish()
-    }
-
-    /// Each trajectory's name and constants, read as they are asked for.
-    fn trajectories(&self, request: &Request) -> impl Iterator<Item = Result<Trajectory>> {
-        let file = if self.moment.is_some() { "" } else { &self.file.name };
-        let mut opened = None;
-        self.whole.trajectories.clone().map(move |run| {
-            let reader = match &mut opened {
-                Some(reader) => reader,
-                None => opened.insert(open(&self.file, request)?),
-            };
-            let constants = reader.read(&Block { trajectories: run..run + 1, steps: 0..1 }, false);
-            Ok(Trajectory { name: format!("{file}#{run}"), constants: constants.with_context(|| self.file.failure())? })
-        })
-    }
+    }))
 }
 
-fn open<'a>(file: &NamedFile, request: &'a Request) -> Result<BlockReader<'a>> {
-    let reader = super::open(&file.path, request).and_then(|source| BlockReader::new(source, request));
-    reader.with_context(|| file.failure())
-}
-
-fn part(bytes: &[u8], index: usize, parts: usize) -> &[u8] {
-    let length = bytes.len() / parts;
-    &bytes[index * length..][..length]
-}
-
-/// Says how a file's layout differs from the first file's.
+/// Says how a file's layout differs from the first file's, other than in how values are packed.
 fn agree(layout: &Layout, first: &Layout) -> Result<()> {
     let (shape, expected) = (layout.geometry.shape(), first.geometry.shape());
     ensure!(shape == expected, "its frames have the shape {shape:?}, not {expected:?}");
@@ -177,24 +183,14 @@ fn agree(layout: &Layout, first: &Layout) -> Result<()> {
     }
     let [names, expected] = [layout, first].map(|layout| list(layout.variables.iter().map(|variable| &variable.name)));
     ensure!(names == expected, "its variables are {names}, not {expected}");
+    let physical = |variable: &Variable| Variable { encoding: Encoding::PLAIN, ..variable.clone() };
     for (variable, expected) in layout.variables.iter().zip(&first.variables) {
-        ensure!(variable == expected, "its `{}` has another type, role, units or number of channels", variable.name);
+        ensure!(
+            physical(variable) == physical(expected),
+            "its `{}` has another role, units or number of channels",
+            variable.name
+        );
     }
     ensure!(layout.time_units == first.time_units, "its times have other units");
     Ok(())
-}
-
-/// Tells of files that seem to be missing from a series.
-fn gaps(members: &[Member]) -> Option<String> {
-    let times: Vec<_> = members.iter().filter_map(|member| Some(member.moment?.1)).collect();
-    let steps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    let mut sorted = steps.clone();
-    sorted.sort_by(f64::total_cmp);
-    let usual = sorted.get(sorted.len().checked_sub(1)? / 2)?;
-    let gaps: Vec<_> = members.iter().zip(steps).filter(|(_, step)| *step > 1.5 * usual).collect();
-    let first = &gaps.first()?.0.file.name;
-    Some(match gaps.len() {
-        1 => format!("there is a gap in time after {first}"),
-        count => format!("there are {count} gaps in time, the first after {first}"),
-    })
 }

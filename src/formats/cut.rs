@@ -1,4 +1,4 @@
-//! Cropping and coarsening: which cells of a file are kept, and how they merge.
+//! Cropping, striding and coarsening: which cells of a file are kept, and how they merge.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::list;
-use super::request::{Request, keys};
+use super::request::Request;
+use super::setting::{OneOrEach, keys};
 use super::source::{Dim, Source};
 use crate::fields::{Axis, Boundary, Encoding, Geometry, Storage};
 
@@ -25,16 +26,52 @@ pub enum Pooling {
 /// What is kept of one axis.
 #[derive(Clone)]
 pub(super) struct Span {
+    /// From the first index that is kept to just past the last.
     pub range: Range<usize>,
+    pub stride: usize,
     pub factor: usize,
+}
+
+impl Span {
+    pub fn single(index: usize) -> Self {
+        Self { range: index..index + 1, stride: 1, factor: 1 }
+    }
+
+    pub fn indices(&self) -> std::iter::StepBy<Range<usize>> {
+        self.range.clone().step_by(self.stride)
+    }
+
+    /// How many indices are kept, before any merge.
+    pub fn len(&self) -> usize {
+        self.indices().len()
+    }
+
+    /// The place of an index among those that are kept.
+    pub fn position(&self, index: usize) -> usize {
+        (index - self.range.start) / self.stride
+    }
+
+    /// The parts between the multiples of `size`.
+    pub fn pieces(&self, size: usize) -> impl Iterator<Item = Self> {
+        let piece = move |start: usize| {
+            let end = self.range.end.min((start / size + 1) * size);
+            (start < end).then(|| Self { range: start..end - (end - 1 - start) % self.stride, ..*self })
+        };
+        std::iter::successors(piece(self.range.start), move |last| {
+            piece((last.range.end - 1).saturating_add(self.stride))
+        })
+    }
 }
 
 impl Request {
     /// A span for each of the source's axes.
     pub(super) fn spans(&self, source: &Source) -> Result<BTreeMap<Dim, Span>> {
-        for dim in self.crop.keys().chain(keys(&self.coarsen)) {
+        for dim in self.crop.keys().chain(keys(&self.stride)).chain(keys(&self.coarsen)) {
             let axes = list(source.sizes.keys());
-            ensure!(source.sizes.contains_key(dim), "it has no {dim} axis to crop or coarsen: its axes are {axes}");
+            ensure!(
+                source.sizes.contains_key(dim),
+                "it has no {dim} axis to crop, stride or coarsen: its axes are {axes}"
+            );
         }
         let particles = source.sizes.contains_key(&Dim::Particle);
         ensure!(self.coarsen.is_none() || !particles, "`coarsen` needs a grid, and it holds particles");
@@ -43,38 +80,49 @@ impl Request {
             let [start, end] = self.crop.get(&dim).copied().unwrap_or([0, size]);
             ensure!(end <= size, "`crop` asks for {dim} = [{start}, {end}], but that axis has length {size}");
             let factor = *self.coarsen.as_ref().filter(|_| dim.is_grid()).and_then(|all| all.get(&dim)).unwrap_or(&1);
-            let length = end - start;
+            let stride = match &self.stride {
+                Some(OneOrEach::One(stride)) if dim.is_grid() => *stride,
+                Some(OneOrEach::Each(strides)) => strides.get(&dim).copied().unwrap_or(1),
+                _ => 1,
+            };
+            let length = (end - start).div_ceil(stride);
             ensure!(factor <= length, "{dim} has {length} cells, too few to coarsen by {factor}");
             ensure!(
                 length.is_multiple_of(factor),
                 "{dim} has {length} cells, which {factor} does not divide: set `crop` to {dim} = [{start}, {}]",
-                end - length % factor
+                start + (length - length % factor) * stride
             );
-            Ok((dim, Span { range: start..end, factor }))
+            Ok((dim, Span { range: start..start + (length - 1) * stride + 1, stride, factor }))
         };
         source.sizes.iter().map(span).collect()
     }
 }
 
-/// The geometry of what is kept. An axis that is cropped loses its boundary.
+/// The geometry of what is kept. An axis that is cropped loses its boundary, and one of a single cell is dropped.
 pub(super) fn geometry(source: &Source, spans: &BTreeMap<Dim, Span>) -> Geometry {
     if let Some(particles) = spans.get(&Dim::Particle) {
-        return Geometry::Particles(particles.range.len());
+        return Geometry::Particles(particles.len());
     }
-    let axis = |(dim, Span { range, factor }): (&Dim, &Span)| {
-        let centre = |cells: &[f64]| cells.iter().sum::<f64>() / *factor as f64;
-        let boundary = source.boundaries.get(dim).filter(|_| range.len() == source.sizes[dim]);
+    let axis = |(dim, span): (&Dim, &Span)| {
+        let centres = |all: &Vec<f64>| {
+            let kept: Vec<_> = span.indices().map(|index| all[index]).collect();
+            kept.chunks(span.factor).map(|cells| cells.iter().sum::<f64>() / span.factor as f64).collect()
+        };
+        let whole = span.len().saturating_mul(span.stride) == source.sizes[dim];
         Axis {
             name: dim.to_string(),
-            size: range.len() / factor,
-            coordinates: source
-                .coordinates
-                .get(dim)
-                .map(|all| all[range.clone()].chunks(*factor).map(centre).collect()),
-            boundary: boundary.copied().unwrap_or(Boundary::Open),
+            size: span.len() / span.factor,
+            coordinates: source.coordinates.get(dim).map(centres),
+            boundary: source.boundaries.get(dim).filter(|_| whole).copied().unwrap_or(Boundary::Open),
         }
     };
-    Geometry::Grid(spans.iter().filter(|(dim, _)| dim.is_grid()).map(axis).collect())
+    let mut axes: Vec<_> = spans.iter().filter(|(dim, _)| dim.is_grid()).map(axis).collect();
+    while axes.len() > 1
+        && let Some(flat) = axes.iter().position(|axis| axis.size == 1)
+    {
+        axes.remove(flat);
+    }
+    Geometry::Grid(axes)
 }
 
 impl Pooling {
@@ -90,7 +138,7 @@ impl Pooling {
     pub(super) fn apply(self, frames: &[u8], encoding: Encoding, grid: &[&Span], channels: usize) -> Buffer {
         let (mut shape, mut factors) = ([1; 3], [1; 3]);
         for (axis, span) in (3 - grid.len()..).zip(grid) {
-            (shape[axis], factors[axis]) = (span.range.len(), span.factor);
+            (shape[axis], factors[axis]) = (span.len(), span.factor);
         }
         let ([_, rows, columns], [deep, high, wide]) = (shape, factors);
         let line_bytes = columns * channels * encoding.storage.bytes();

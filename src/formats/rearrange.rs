@@ -13,6 +13,21 @@ pub struct Stride {
     pub to: usize,
 }
 
+impl Stride {
+    pub fn zip(lengths: &[usize], from: &[usize], to: &[usize]) -> Vec<Self> {
+        lengths.iter().zip(from).zip(to).map(|((&length, &from), &to)| Self { length, from, to }).collect()
+    }
+}
+
+/// The offset of every index of a box, last axis fastest.
+pub fn offsets<'a>(shape: &'a [usize], strides: &'a [usize]) -> impl Iterator<Item = usize> + 'a {
+    (0..shape.iter().product()).map(move |index: usize| {
+        let step =
+            |(rest, offset), (length, stride): (&usize, &usize)| (rest / length, offset + rest % length * stride);
+        shape.iter().zip(strides).rev().fold((index, 0), step).1
+    })
+}
+
 /// How many values apart the steps along each axis are, when the last is the fastest.
 pub fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
@@ -24,7 +39,7 @@ pub fn gather(source: Buffer, width: usize, axes: &[(usize, usize)]) -> Buffer {
     let axes: Vec<_> =
         axes.iter().zip(strides(&shape)).map(|(&(length, from), to)| Stride { length, from, to }).collect();
     if axes.iter().all(|axis| axis.length == 1 || axis.from == axis.to) {
-        return source;
+        return source.slice_with_length(0, shape.iter().product::<usize>() * width);
     }
     let mut target = MutableBuffer::from_len_zeroed(shape.iter().product::<usize>() * width);
     copy(&source, &mut target, width, &axes);

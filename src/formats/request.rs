@@ -2,79 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
+use super::array::Number;
 use super::cut::Pooling;
 use super::list;
-use super::source::{Dim, Number, Source};
+use super::setting::{OneOrEach, keys, values};
+use super::source::{Dim, Field, Source};
 use crate::fields::{Boundary, Bounds, Encoding, Role, Storage};
 
-/// One value for all, or a table with a value for each.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum OneOrEach<T, K: Ord = String> {
-    One(T),
-    Each(BTreeMap<K, T>),
-}
-
-// By hand, because the derived form answers every mistake with "did not match any variant".
-impl<'de, T: DeserializeOwned, K: DeserializeOwned + Ord> Deserialize<'de> for OneOrEach<T, K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = toml::Value::deserialize(deserializer)?;
-        let flat = value.as_table().is_some_and(|table| !table.values().any(|entry| entry.is_table()));
-        match T::deserialize(value.clone()) {
-            // `T` is a table itself, and this is one with a misspelt key.
-            Err(error) if flat && error.message().starts_with("unknown field") => {
-                BTreeMap::deserialize(value).map(Self::Each).or(Err(error))
-            }
-            Err(_) if value.is_table() => BTreeMap::deserialize(value).map(Self::Each),
-            one => one.map(Self::One),
-        }
-        .map_err(|error| D::Error::custom(error.message()))
-    }
-}
-
-impl<T, K: Ord> OneOrEach<T, K> {
-    pub fn get(&self, key: &K) -> Option<&T> {
-        match self {
-            Self::One(value) => Some(value),
-            Self::Each(values) => values.get(key),
-        }
-    }
-}
-
-/// The keys of a setting that is given as a table.
-pub(super) fn keys<T, K: Ord>(setting: &Option<OneOrEach<T, K>>) -> Vec<&K> {
-    match setting {
-        Some(OneOrEach::Each(values)) => values.keys().collect(),
-        _ => Vec::new(),
-    }
-}
-
-fn values<T, K: Ord>(setting: &Option<OneOrEach<T, K>>) -> Vec<&T> {
-    match setting {
-        Some(OneOrEach::Each(values)) => values.values().collect(),
-        Some(OneOrEach::One(value)) => vec![value],
-        None => Vec::new(),
-    }
-}
-
-/// Reads raw files into fields. The files are those at `path`, or those of one need.
+/// Reads raw files into fields. The files are those at `path`, or those of its needs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(inline)]
 pub struct Request {
     /// A file, folder or glob, relative to the pipeline file.
     pub path: Option<String>,
-    /// A glob that chooses among a need's files. By default all are read.
+    /// A glob that chooses among the needs' files. By default all are read.
     pub select: Option<String>,
     /// What to read, such as `image1/image_data`. Optional where the format names its fields.
     pub variables: Vec<String>,
-    /// The arrays' axes in stored order, where the file does not say. With no `time`, files follow each other in time.
+    /// The arrays' axes, where the file does not say. MATLAB and PyTorch: in the order that they show.
     pub axes: Option<OneOrEach<Vec<Dim>>>,
+    /// The arrays that hold the axes' coordinates, such as `{ time = "t", x = "x" }`. NetCDF files say so themselves.
+    pub coordinates: BTreeMap<Dim, String>,
+    /// Roles other than those that the axes imply, such as `{ wind = "forcing" }`.
+    pub roles: BTreeMap<String, Role>,
+    /// The variables whose channels are the x, y and z components of a vector.
+    pub vectors: Vec<String>,
+    /// Whether files follow each other in `time`, or each is a further `trajectory`. By default they follow in time if
+    /// they hold dates or have no time axis.
+    pub join: Option<Join>,
     /// A physical value is the stored one times `scale`, plus `offset`.
     pub scale: Option<OneOrEach<f64>>,
     pub offset: Option<OneOrEach<f64>>,
@@ -89,10 +49,19 @@ pub struct Request {
     pub time_step: Option<f64>,
     /// The indices to keep along each axis, as `[first, one past the last]`.
     pub crop: BTreeMap<Dim, [usize; 2]>,
-    /// How many cells merge into one, after cropping: along every axis of the grid, or as `{ y = 2, x = 4 }`.
+    /// Keeps every nth index, after cropping: along every axis of the grid, or as `{ time = 5, x = 4 }`.
+    pub stride: Option<OneOrEach<usize, Dim>>,
+    /// How many cells merge into one, after those: along every axis of the grid, or as `{ y = 2, x = 4 }`.
     pub coarsen: Option<OneOrEach<usize, Dim>>,
     /// How the cells that are not missing merge.
     pub coarsen_by: Pooling,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Join {
+    Time,
+    Trajectory,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -127,6 +96,9 @@ impl Request {
     pub fn like(stored: &serde_json::Value) -> Result<Self> {
         let mut request = Self::deserialize(stored)?;
         request.crop.retain(|dim, _| dim.is_spatial());
+        if let Some(OneOrEach::Each(strides)) = &mut request.stride {
+            strides.remove(&Dim::Trajectory);
+        }
         Ok(request)
     }
 
@@ -150,6 +122,10 @@ impl Request {
         require(!self.crop.contains_key(&Dim::Channel), "crop", "cannot cut the channels")?;
         let rising = self.crop.values().all(|[start, end]| start < end);
         require(rising, "crop", "takes [first, one past the last], so the second number must be the greater")?;
+        require(!keys(&self.stride).contains(&&Dim::Channel), "stride", "cannot skip channels")?;
+        require(values(&self.stride).iter().all(|&&stride| stride > 0), "stride", "must be at least 1")?;
+        let placed = |dim: &Dim| dim.is_grid() || *dim == Dim::Time;
+        require(self.coordinates.keys().all(placed), "coordinates", "takes only time, z, y and x")?;
         require(keys(&self.coarsen).iter().all(|dim| dim.is_grid()), "coarsen", "takes only z, y and x")?;
         require(values(&self.coarsen).iter().all(|&&factor| factor > 0), "coarsen", "must be at least 1")
     }
@@ -164,12 +140,15 @@ impl Request {
             ("missing", keys(&self.missing)),
             ("units", keys(&self.units)),
             ("bounds", keys(&self.bounds)),
+            ("roles", self.roles.keys().collect()),
+            ("vectors", self.vectors.iter().collect()),
         ] {
             for name in named {
                 ensure!(names.contains(&name), "`{key}` names `{name}`, but the variables are {}", list(&names));
             }
         }
         for field in &mut source.fields {
+            self.recast(field)?;
             let variable = &mut field.variable;
             // A single value is meant for what is forecast, not for the terrain or the viscosity beside it.
             let (name, state) = (&variable.name, variable.role == Role::State);
@@ -198,6 +177,26 @@ impl Request {
         }
         Ok(source)
     }
+
+    fn recast(&self, Field { variable, dims, .. }: &mut Field) -> Result<()> {
+        let name = &variable.name;
+        if let Some(&role) = self.roles.get(name) {
+            let in_space = dims.iter().any(|dim| dim.is_spatial());
+            ensure!(role != Role::State || in_space, "`{name}` has no axis in space, so it cannot be forecast");
+            ensure!(
+                role != Role::Parameter || !in_space,
+                "`{name}` varies in space, so it is `static`, not a parameter"
+            );
+            variable.role = role;
+        }
+        if self.vectors.contains(name) && !variable.vector {
+            let axes = ["x", "y", "z"].get(..variable.channels());
+            let axes =
+                axes.with_context(|| format!("`{name}` has {} channels: too many for a vector", variable.channels()))?;
+            (variable.components, variable.vector) = (axes.iter().map(|&axis| axis.into()).collect(), true);
+        }
+        Ok(())
+    }
 }
 
 /// A variable's own entry in a table or, if `shares`, the one value that is given for all.
@@ -223,6 +222,6 @@ fn as_stored(code: f64, number: Number, name: &str) -> Result<f64> {
     Ok(code)
 }
 
-fn repeats<T: PartialEq>(items: &[T]) -> bool {
+pub(super) fn repeats<T: PartialEq>(items: &[T]) -> bool {
     items.iter().enumerate().any(|(index, item)| items[..index].contains(item))
 }

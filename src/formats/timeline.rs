@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use anyhow::{Result, bail};
-use jiff::civil::Date;
+
+use crate::fields::Calendar;
 
 pub struct Timeline {
     /// One for each name.
     pub times: Vec<f64>,
-    pub units: Option<&'static str>,
+    pub units: Option<String>,
 }
 
 /// Takes the names' dates; else their numbering, a `step` for each file; else their order.
@@ -23,7 +24,7 @@ pub fn of(names: &[&str], step: f64) -> Result<Timeline> {
                 bail!("the names of {other} and {name} give the same time, and each file is to be one moment");
             }
         }
-        return Ok(Timeline { times, units: Some("seconds since 1970-01-01") });
+        return Ok(Timeline { times, units: Some(Calendar::Standard.units()) });
     }
     let places = numbering(names);
     if places.is_none()
@@ -83,9 +84,9 @@ fn seconds(digits: &str) -> Option<i64> {
     }
     let year = digits[..4].parse().ok().filter(|year| (1800..2400).contains(year))?;
     let [month, day, hour, minute, second] =
-        [4, 6, 8, 10, 12].map(|start| digits.get(start..start + 2).and_then(|pair| pair.parse().ok()).unwrap_or(0_i8));
-    let midnight = Date::new(year, month, day).ok()?.duration_since(Date::constant(1970, 1, 1)).as_secs();
-    let clock = (i64::from(hour) * 60 + i64::from(minute)) * 60 + i64::from(second);
+        [4, 6, 8, 10, 12].map(|start| digits.get(start..start + 2).and_then(|pair| pair.parse().ok()).unwrap_or(0_i64));
+    let midnight = Calendar::Standard.midnight([year, month, day])? as i64;
+    let clock = (hour * 60 + minute) * 60 + second;
     (minute < 60 && second < 60 && clock <= 24 * 3600).then_some(midnight + clock)
 }
 

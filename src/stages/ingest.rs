@@ -1,44 +1,65 @@
 //! The `ingest` kind: raw files to fields.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Invalid, Job, Kind, Need, Pattern};
-use crate::formats::{Collection, NamedFile, Request};
+use crate::engine::{Earlier, Input, Invalid, Job, Kind, Need, Pattern};
+use crate::formats::{self, Collection, NamedFile, Request};
 
-/// Reads raw files into fields. The files are those at `path`, or those of one need.
+/// Reads raw files into fields. The files are those at `path`, or those of its needs.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Ingest(Request);
 
 impl Ingest {
-    fn files_in(&self, folder: &Path) -> Result<Vec<NamedFile>> {
-        let select = self.0.select.as_deref().unwrap_or("**/*");
-        let root = glob::Pattern::escape(folder.to_str().context("the path of the need's result is not UTF-8")?);
-        let mut files = Vec::new();
-        for path in glob::glob(&format!("{root}/{select}"))? {
-            let path = path?;
-            if path.is_file() {
-                files.push(NamedFile { name: path.strip_prefix(folder)?.to_string_lossy().into_owned(), path });
+    fn files_of(&self, needs: &[Input]) -> Result<Vec<NamedFile>> {
+        let (select, mut files) = (self.0.select.as_deref().unwrap_or("**/*"), Vec::new());
+        for folder in needs.iter().map(Input::path) {
+            let root = glob::Pattern::escape(folder.to_str().context("the path of the need's result is not UTF-8")?);
+            for path in glob::glob(&format!("{root}/{select}"))? {
+                let path = path?;
+                if path.is_file() {
+                    files.push(NamedFile { name: path.strip_prefix(folder)?.to_string_lossy().into_owned(), path });
+                }
             }
         }
-        ensure!(!files.is_empty(), "the need has no file that matches `{select}`");
+        ensure!(!files.is_empty(), "no need has a file that matches `{select}`");
         files.sort_by(|a, b| natord::compare(&a.name, &b.name));
+        if let Some(pair) = files.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            bail!("two needs have a file called {}: give them different names", pair[0].name);
+        }
         Ok(files)
+    }
+}
+
+/// The last result, and how many of its shards were taken over.
+struct Reuse<'a>(&'a Earlier, AtomicUsize);
+
+impl formats::Earlier for Reuse<'_> {
+    fn folder(&self) -> PathBuf {
+        self.0.folder()
+    }
+
+    fn adopt(&self, shard: &Path, sources: &[PathBuf], target: &Path) -> bool {
+        let adopted = sources.iter().all(|source| self.0.has(source)) && self.0.adopt(shard, target);
+        self.1.fetch_add(adopted.into(), Ordering::Relaxed);
+        adopted
     }
 }
 
 impl Kind for Ingest {
     const NAME: &str = "ingest";
     const PRODUCES: &str = "fields";
-    const NEEDS: &[Need] = &[Need::optional("files")];
+    const NEEDS: &[Need] = &[Need { required: false, ..Need::many("files") }];
+    const INCREMENTAL: bool = true;
 
     fn check(&self, needs: &[&str]) -> Result<(), Invalid> {
         if self.0.path.is_some() != needs.is_empty() {
-            return Err(Invalid::new("path", "`ingest` takes either a `path` or one need that makes files"));
+            return Err(Invalid::new("path", "`ingest` takes either a `path` or needs that make files"));
         }
         if let Some(select) = &self.0.select {
             if self.0.path.is_some() {
@@ -56,20 +77,29 @@ impl Kind for Ingest {
         self.0.path.iter().map(|text| Pattern::new("path", text)).collect()
     }
 
+    fn companions(&self, file: &Path) -> Result<Vec<PathBuf>> {
+        Ok(formats::companions(file, &self.0).into_iter().filter(|path| path.is_file()).collect())
+    }
+
     fn run(&self, job: &Job) -> Result<()> {
+        let own = job.files().iter().map(|file| NamedFile { path: file.path.clone(), name: file.name.clone() });
         let files = match job.all_inputs() {
-            [need] => self.files_in(need.path())?,
-            _ => {
-                job.files().iter().map(|file| NamedFile { path: file.path.clone(), name: file.name.clone() }).collect()
-            }
+            [] if self.0.axes.is_none() => formats::with_catalog(own.collect()),
+            [] => own.collect(),
+            needs => self.files_of(needs)?,
         };
         let collection = Collection::survey(files, &self.0)?;
         collection.notes().iter().for_each(|note| job.summary(note));
         job.set_total(collection.frames() as u64);
-        collection.convert(job.out(), &|frames| {
+        let reuse = job.earlier().map(|earlier| Reuse(earlier, AtomicUsize::new(0)));
+        collection.convert(job.out(), reuse.as_ref().map(|reuse| reuse as _), &|frames| {
             ensure!(!job.interrupted(), "interrupted");
             job.advance(frames as u64);
             Ok(())
-        })
+        })?;
+        if let Some(Reuse(_, count)) = reuse {
+            job.log(format!("shards taken over from the last result: {}", count.into_inner()));
+        }
+        Ok(())
     }
 }

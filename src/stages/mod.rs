@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod command;
+pub mod download;
 pub mod dpo;
 pub mod evaluate;
 pub mod fit;
@@ -21,6 +22,7 @@ use crate::engine::Entry;
 /// Every kind of stage. The kind `x` lives in `x.rs`.
 #[rustfmt::skip]
 pub const KINDS: &[Entry] = &[
+    Entry::of::<download::Download>(),
     Entry::of::<simulate::Simulate>(),
     Entry::of::<ingest::Ingest>(),
     Entry::of::<split::Split>(),

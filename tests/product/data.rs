@@ -98,7 +98,7 @@ fn wrong_parameters_are_refused_before_anything_runs() {
         ("flow.prandtl=-1", "`prandtl` must be"),
         ("flow.shape=[0, 5]", "no subsample"),
         ("flow.rayleigh=1e-9", "steps of the solver"),
-        ("data.path=p.toml", "either a `path` or one need"),
+        ("data.path=p.toml", "either a `path` or needs"),
         ("data.axes=['y', 'lon']", "lon"),
         ("data.axes=['x', 'x']", "twice"),
         ("data.crop={ x = [4, 2] }", "one past the last"),

@@ -1,19 +1,22 @@
-//! HDF5 files: opening them, their attributes, and a list of what they hold. Each layout has a file of its own.
+//! HDF5 files: opening them, and their attributes. Each layout has a file of its own.
 
 mod array;
+pub mod container;
 mod deflate;
 mod forecast_writer;
-pub mod named;
+pub mod pdebench;
+pub mod sevir;
 pub mod well;
 mod well_writer;
 
-use std::collections::VecDeque;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
-use hdf5::{File, Group, Location, MinorErrorCode};
+use hdf5::{File, Location, MinorErrorCode};
 
+use super::source::{Dim, Field};
+use crate::fields::{Role, Variable};
 pub use forecast_writer::ForecastWriter;
 pub use well_writer::WellWriter;
 
@@ -30,7 +33,7 @@ fn open(path: &Path) -> Result<Option<File>> {
 
 /// An attribute that is one string or a list of them. An absent one is an empty list.
 fn strings(object: &Location, name: &str) -> Result<Vec<String>> {
-    const LONGEST: usize = 256;
+    const LONGEST: usize = 1024;
     fn read<T: hdf5::H5Type + AsRef<[u8]>>(attribute: &hdf5::Attribute) -> Result<Vec<String>> {
         Ok(attribute.read_raw::<T>()?.iter().map(|text| String::from_utf8_lossy(text.as_ref()).into_owned()).collect())
     }
@@ -55,27 +58,18 @@ fn flag(object: &Location, name: &str) -> Result<Option<bool>> {
     Ok(values.first().map(|&value| value != 0))
 }
 
-/// The first arrays in a file with their shapes and types, for messages.
-fn contents(file: &File) -> String {
-    const SHOWN: usize = 20;
-    // Links can make the groups a cycle.
-    const MOST_VISITED: usize = 1000;
-    let mut arrays = Vec::new();
-    let mut pending = VecDeque::from([Group::clone(file)]);
-    let mut visited = 0;
-    while let Some(group) = pending.pop_front().filter(|_| arrays.len() <= SHOWN && visited < MOST_VISITED) {
-        for name in group.member_names().unwrap_or_default().into_iter().take(MOST_VISITED / 10) {
-            visited += 1;
-            if let Ok(array) = group.dataset(&name) {
-                let number = array.dtype().and_then(|number| number.to_descriptor());
-                let number = number.map_or_else(|_| "of an unknown type".to_owned(), |number| number.to_string());
-                arrays.push(format!("`{}` {:?} {number}", array.name().trim_start_matches('/'), array.shape()));
-            } else {
-                pending.extend(group.group(&name));
-            }
-        }
-    }
-    let more = if arrays.len() > SHOWN || visited >= MOST_VISITED { " and more" } else { "" };
-    arrays.truncate(SHOWN);
-    if arrays.is_empty() { "no arrays".to_owned() } else { arrays.join(", ") + more }
+/// An attribute that is one number, if it is there.
+fn number(object: &Location, name: &str) -> Option<f64> {
+    object.attr(name).ok()?.read_raw().ok()?.first().copied()
+}
+
+/// A field of a layout that is known. Its components are named, or there are none.
+fn field(file: &File, name: &str, role: Role, dims: &[Dim], components: &[&str]) -> Result<Field> {
+    let components: Vec<_> = components.iter().map(|&component| component.to_owned()).collect();
+    let variable = Variable {
+        vector: components.first().is_some_and(|first| first == "x"),
+        components,
+        ..Variable::scalar(name, role)
+    };
+    Ok(Field { variable, dims: dims.to_vec(), array: Box::new(array::Hdf5Array::open(file, name)?) })
 }

@@ -4,17 +4,17 @@
 //! vary along them. Its group gives its rank: `t0_fields` are scalars, `t1_fields` vectors and `t2_fields` tensors.
 //! The layout has no particles; `simulate` writes them along one axis named `particle`, and vectors of any length.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail, ensure};
 use hdf5::File;
 
 use super::array::Hdf5Array;
 use super::{flag, open, strings};
 use crate::fields::{Boundary, Role, Variable};
+use crate::formats::array::Array;
+use crate::formats::files::NamedFile;
 use crate::formats::list;
 use crate::formats::request::Request;
-use crate::formats::source::{Array, Dim, Field, Source};
+use crate::formats::source::{Dim, Field, Source};
 
 /// The groups of fields, by rank.
 pub(super) const FIELD_GROUPS: [&str; 3] = ["t0_fields", "t1_fields", "t2_fields"];
@@ -22,8 +22,8 @@ pub(super) const FIELD_GROUPS: [&str; 3] = ["t0_fields", "t1_fields", "t2_fields
 pub(super) const SIMULATOR: (&str, &str) = ("simulator", "flowtune");
 const MOST_COORDINATES: usize = 100_000_000;
 
-pub fn read(path: &Path, request: &Request) -> Result<Option<Source>> {
-    let Some(file) = open(path)?.filter(|_| request.axes.is_none()) else { return Ok(None) };
+pub fn read(named: &NamedFile, request: &Request) -> Result<Option<Source>> {
+    let Some(file) = open(&named.path)? else { return Ok(None) };
     let Ok(dimensions) = file.group("dimensions") else { return Ok(None) };
     let names = strings(&dimensions, "spatial_dims")?;
     if names.is_empty() || !FIELD_GROUPS.iter().any(|group| file.link_exists(group)) {

@@ -24,8 +24,8 @@ struct Case {
     dims: Vec<Dim>,
     shape: Vec<usize>,
     values: Vec<f64>,
-    /// Each axis's first kept index, its length once coarsened, and its factor.
-    kept: BTreeMap<Dim, [usize; 3]>,
+    /// Each axis's first kept index, its length once coarsened, its factor and its stride.
+    kept: BTreeMap<Dim, [usize; 4]>,
     pooling: Pooling,
     scale: f64,
 }
@@ -41,8 +41,9 @@ impl Case {
             let factor = if coarsened && dim.is_grid() { rng.random_range(1..=3) } else { 1 };
             let length = rng.random_range(1..=if dim == X { 20 } else { 3 });
             let [before, after] = [(); 2].map(|()| usize::from(dim != Channel && rng.random_bool(0.4)));
-            shape.push(before + length * factor + after);
-            kept.insert(dim, [before, length, factor]);
+            let stride = if dim != Channel && rng.random_bool(0.2) { rng.random_range(2..=3) } else { 1 };
+            shape.push(before + length * factor * stride + after);
+            kept.insert(dim, [before, length, factor, stride]);
         }
         let value = |_| if rng.random_bool(0.3) { MISSING } else { rng.random_range(0..90).into() };
         let values = (0..shape.iter().product()).map(value).collect();
@@ -71,7 +72,10 @@ impl Case {
             scale,
             offset,
             missing,
-            crop: kept().map(|(&dim, &[start, length, factor])| (dim, [start, start + length * factor])).collect(),
+            crop: kept()
+                .map(|(&dim, &[start, length, factor, stride])| (dim, [start, start + length * factor * stride]))
+                .collect(),
+            stride: Some(OneOrEach::Each(kept().map(|(&dim, kept)| (dim, kept[3])).collect())),
             coarsen: (!factors.is_empty()).then_some(OneOrEach::Each(factors)),
             coarsen_by: self.pooling,
             ..request("u", &self.dims)
@@ -81,12 +85,12 @@ impl Case {
     /// All frames, one cell at a time.
     fn expected(&self) -> Vec<f64> {
         let column = |part: usize| self.kept.values().map(|kept| kept[part]).collect::<Vec<_>>();
-        let (starts, lengths, factors) = (column(0), column(1), column(2));
+        let [starts, lengths, factors, strides] = [0, 1, 2, 3].map(column);
         let cell = |coarse: Vec<usize>| {
             let stored = indices(&factors).map(|within| {
                 let flat = self.dims.iter().zip(&self.shape).fold(0, |flat, (dim, length)| {
                     let axis = self.kept.keys().position(|other| other == dim).unwrap();
-                    flat * length + starts[axis] + coarse[axis] * factors[axis] + within[axis]
+                    flat * length + starts[axis] + (coarse[axis] * factors[axis] + within[axis]) * strides[axis]
                 });
                 self.values[flat]
             });
@@ -165,12 +169,63 @@ fn blocks_follow_the_chunks_and_stay_small() {
         let builder = hdf5::File::create(&path).unwrap().new_dataset::<f32>().chunk(chunk);
         builder.shape([100, 512, 512, 512]).create("u").unwrap();
         let request = request("u", &axes);
-        let reader = BlockReader::new(crate::formats::open(&path, &request).unwrap(), &request).unwrap();
+        let reader = BlockReader::new(
+            crate::formats::describe(&NamedFile { path, name: String::new() }, &request).unwrap(),
+            &request,
+        )
+        .unwrap();
         let blocks = reader.blocks();
         assert_eq!((blocks[0].trajectories.len(), blocks[0].steps.len()), expected);
-        assert!(blocks.iter().all(|block| reader.bytes(block) <= MOST_BYTES));
+        assert!(reader.block_bytes() <= MOST_BYTES);
         assert_eq!(blocks.iter().map(|block| block.frames()).sum::<usize>(), 100 * 512);
     }
+}
+
+#[test]
+fn an_array_whose_fastest_axis_is_the_trajectory_is_read_once() {
+    use std::ops::Range;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use crate::formats::array::{Array, Number, lengths};
+    use crate::formats::rearrange::{offsets, strides};
+    use crate::formats::source::{Field, Source};
+
+    /// 168 MB as (time, x, trajectory). It counts the rows of trajectories that a disk would pass over.
+    struct Counted(&'static AtomicUsize);
+    const SHAPE: [usize; 3] = [2, 1 << 14, 640];
+    impl Array for Counted {
+        fn shape(&self) -> &[usize] {
+            &SHAPE
+        }
+        fn number(&self) -> Number {
+            Number::Wide
+        }
+        fn chunk(&self) -> Option<&[usize]> {
+            None
+        }
+        fn read(&self, ranges: &[Range<usize>]) -> Result<arrow_buffer::Buffer> {
+            self.0.fetch_add(ranges[0].len() * ranges[1].len(), Ordering::Relaxed);
+            let (shape, strides) = (lengths(&ranges[..2]), strides(&SHAPE));
+            let corner = ranges[0].start * strides[0] + ranges[1].start * strides[1];
+            let rows = offsets(&shape, &strides[..2]).map(|row| corner + row);
+            Ok(rows.flat_map(|row| ranges[2].clone().map(move |run| (row + run) as f64)).collect())
+        }
+    }
+    static ROWS: AtomicUsize = AtomicUsize::new(0);
+    let (mut source, request) =
+        (Source::default(), Request { crop: [(X, [3, SHAPE[1]])].into(), ..Request::default() });
+    let variable = crate::fields::Variable::scalar("u", Role::State);
+    source.add(Field { variable, dims: vec![Time, X, Trajectory], array: Box::new(Counted(&ROWS)) }).unwrap();
+    let mut reader = BlockReader::new(source, &request).unwrap();
+    reader.spill(&std::env::temp_dir(), &|| Ok(())).unwrap();
+    assert_eq!(reader.blocks().len(), 4);
+    for block in reader.blocks() {
+        let expected = block
+            .places()
+            .flat_map(|(run, step)| (3..SHAPE[1]).map(move |x| ((step * SHAPE[1] + x) * SHAPE[2] + run) as f32));
+        assert!(reader.read(&block, true).unwrap()[0].typed_data::<f32>().iter().copied().eq(expected));
+    }
+    assert_eq!(ROWS.load(Ordering::Relaxed), 2 * (SHAPE[1] - 3));
 }
 
 #[test]
@@ -210,7 +265,7 @@ fn dated_files_are_put_in_order_and_a_missing_one_leaves_a_gap() {
     let read = ingest(&paths, &request("u", &[X])).unwrap();
     let frames = read.fields.frames[0].iter().map(|frame| (frame.time, read.values(Role::State, 0, frame.step)[0]));
     assert_eq!(frames.collect::<Vec<_>>(), [(0.0, 0.0), (300.0, 5.0), (600.0, 10.0), (1200.0, 20.0)]);
-    assert_eq!(read.notes, ["there is a gap in time after b_1970-01-01T0010.h5"]);
+    assert_eq!(read.notes, ["there is a gap in time after 1970-01-01T00:10:00Z in b_1970-01-01T0010.h5"]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn wrong_settings_are_answered_with_what_the_file_holds() {
     let folder = tempfile::tempdir().unwrap();
     let paths = [rain(&folder, "a.h5")];
     let holds = "`radar/rain` [4, 5] uint16";
-    assert_refused(&paths, &Request::default(), &["a.h5", "set `variables`", holds]);
+    assert_refused(&paths, &Request::default(), &["a.h5", "set `axes`", holds]);
     assert_refused(&paths, &request("snow", &[Y, X]), &["a.h5", "no array `snow`", holds]);
     assert_refused(&paths, &request("radar", &[Y, X]), &["no array `radar`", holds]);
     assert_refused(&paths, &request("radar/rain", &[Time, Y, X]), &["a.h5", "[time, y, x]", holds]);

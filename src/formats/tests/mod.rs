@@ -32,7 +32,7 @@ fn ingest(paths: &[PathBuf], request: &Request) -> Result<Ingested> {
         |path: &PathBuf| NamedFile { path: path.clone(), name: path.file_name().unwrap().display().to_string() };
     let folder = tempfile::tempdir()?;
     let collection = Collection::survey(paths.iter().map(named).collect(), request)?;
-    collection.convert(folder.path(), &|_| Ok(()))?;
+    collection.convert(folder.path(), None, &|_| Ok(()))?;
     let (fields, stats) = (Fields::open(folder.path())?, tables::read(folder.path())?);
     Ok(Ingested { fields, stats, notes: collection.notes().to_vec(), _folder: folder })
 }
