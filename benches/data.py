@@ -1,4 +1,4 @@
-"""Times `simulate` and `ingest` through the binary, and h5py on the same files.
+"""Times `simulate` and `ingest` through the binary, and h5py and `cp` on the same files.
 
 Usage: python benches/data.py FLOWTUNE [CASE]...
 
@@ -39,6 +39,7 @@ FILES = {
     "plain-10x": Case(RUNS, (50, 256, 256), "f4", runs=80),
     "deflate": Case(RUNS, (50, 256, 256), "f4", runs=20, chunks=(1, 1, 256, 256)),
     "time-fastest": Case(["trajectory", "y", "x", "time"], (384, 384, 49), "u1", runs=40),
+    "sample-fastest": Case(["time", "y", "x", "trajectory"], (20, 64, 64, 1600), "f4"),
     "radar-like": Case(["y", "x"], (765, 700), "u2", files=92, chunks=(765, 700)),
     "radar-like-10x": Case(["y", "x"], (765, 700), "u2", files=920, chunks=(765, 700)),
 }
@@ -78,7 +79,7 @@ def run_stage(flowtune: str, folder: Path, stage: dict[str, object]) -> tuple[fl
 
 def run_h5py(folder: Path, case: Case, write: bool) -> float:
     """Reads every value and, if `write`, stores it in frame order, with no statistics or digests."""
-    axes = [axis for axis in case.axes if axis != "trajectory"]
+    axes = case.axes[1:] if case.runs else case.axes
     order = [axes.index(axis) for axis in RUNS if axis in axes]
     with tempfile.TemporaryFile(dir=folder) as out:
         start = time.perf_counter()
@@ -92,6 +93,16 @@ def run_h5py(folder: Path, case: Case, write: bool) -> float:
         return time.perf_counter() - start
 
 
+def run_cp(folder: Path, flush: bool) -> float:
+    """Copies the files and, if `flush`, waits for the disk as `ingest` does."""
+    with tempfile.TemporaryDirectory(dir=folder) as copies:
+        start = time.perf_counter()
+        subprocess.run(["cp", "--reflink=never", *folder.glob("*.h5"), copies], check=True)
+        if flush:
+            subprocess.run(["sync", "--data", *Path(copies).iterdir()], check=True)
+        return time.perf_counter() - start
+
+
 def best(measure: Callable[[], T]) -> T:
     return min(measure() for _ in range(3))
 
@@ -102,10 +113,13 @@ def report(flowtune: str, name: str, folder: Path) -> str:
         return f"{seconds:.1f} s, {peak:.0f} MB"
     case = FILES[name]
     generate(folder, case)
+    os.sync()
     stage: dict[str, object] = {"kind": "ingest", "path": "*.h5", "variables": ["u"], "axes": case.axes}
     seconds, peak = best(lambda: run_stage(flowtune, folder, stage))
     read, both = best(lambda: run_h5py(folder, case, False)), best(lambda: run_h5py(folder, case, True))
-    return f"{seconds:.2f} s, {peak:.0f} MB; h5py reads in {read:.2f} s, reads and writes in {both:.2f} s"
+    copied, flushed = best(lambda: run_cp(folder, False)), best(lambda: run_cp(folder, True))
+    others = f"h5py reads in {read:.2f} s, and writes in {both:.2f} s; cp {copied:.2f} s, and sync {flushed:.2f} s"
+    return f"{seconds:.2f} s, {peak:.0f} MB; {others}"
 
 
 def main() -> None:
