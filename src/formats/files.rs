@@ -101,7 +101,8 @@ pub(super) fn sort_out(
     let catalog = Catalog::read(&own.path).with_context(|| own.failure())?;
     if files.is_empty() {
         files = event_files(&catalog, &own.path);
-        let first = catalog.radar_files().first().map_or("any", |name| name).to_owned();
+        let first =
+            catalog.radar_files().first().copied().with_context(|| format!("{} lists no radar files", own.name))?;
         ensure!(
             !files.is_empty(),
             "{}: it is SEVIR's catalog, and none of its radar files, such as data/{first}, is beside it",
