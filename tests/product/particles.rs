@@ -124,8 +124,9 @@ fn forecasts_in_physical_units_follow_a_rigid_motion() {
         let forecasts = model.forecaster().unwrap().forecast(&[sample, moved]).unwrap();
         let errors =
             turn(&forecasts[0], 4.0).into_iter().zip(&forecasts[1]).map(|(expected, found)| (found - expected).abs());
-        let error = errors.fold(0.0, f32::max);
-        assert!(if name == "mpnn" { error > 1e-2 } else { error < 2e-4 }, "{name}: {error}");
+        let size = forecasts[0].iter().fold(0.0, |size, value| value.abs().max(size));
+        let error = errors.fold(0.0, f32::max) / size;
+        assert!(if name == "mpnn" { error > 1e-3 } else { error < 5e-5 }, "{name}: {error} of {size}");
     }
 }
 
