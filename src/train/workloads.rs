@@ -160,7 +160,7 @@ mod tests {
     use crate::tensor::{Kernels, check};
 
     fn trials() -> Result<Vec<Trial>> {
-        let grid = Sizes { shape: Some(vec![13, 18]), width: Some(8), batch: Some(7) };
+        let grid = Sizes { shape: Some(vec![13, 18]), width: Some(8), batch: Some(15) };
         let particles = Sizes { shape: Some(vec![6]), batch: Some(201), ..grid.clone() };
         let workloads = [Workload::fno(&grid), Workload::unet(&grid), Workload::vit(&grid), Workload::egnn(&particles)];
         workloads.iter().map(|workload| workload.prepare(&Device::Cpu)).collect()
