@@ -4,7 +4,7 @@ use std::io::Write;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use candle_core::Device;
 use clap::Args;
 use rayon::prelude::*;
@@ -16,6 +16,8 @@ use crate::engine::{Problem, expand};
 use crate::fields::{Fields, Outlook, Task};
 use crate::formats::{self, ForecastWriter, NamedFile, Request};
 use crate::models::{Forecaster, Model};
+use crate::physics::Law;
+use crate::tune::guide::Guided;
 
 /// 8 GB for one trajectory's forecast.
 const MOST_VALUES: usize = 1 << 31;
@@ -36,6 +38,12 @@ pub struct Predict {
     /// The first frame of history, counted from 0 [default: forecast from the last frames]
     #[arg(long, value_name = "N")]
     start: Option<usize>,
+    /// Correct each forecast this many times by the equation that the model was tuned by
+    #[arg(long, value_name = "N", default_value = "0")]
+    corrections: u8,
+    /// Search for the rollout that best obeys that equation, keeping this many at each step
+    #[arg(long, value_name = "N", default_value = "0")]
+    beams: u8,
     /// Read the input with another setting of `ingest`, such as 'variables=["sst"]' or 'crop={}'
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -55,10 +63,18 @@ impl Predict {
         let (layout, Outlook { windows, times }) = self.read(&model.card.task, scratch.path()).map_err(mistake)?;
 
         let (draft, network, leads) = (scratch.path().join("forecast"), model.forecaster()?, windows.task.horizon);
+        let law = model.card.equation().map(Law::deserialize).transpose()?;
+        let (corrections, beams) = (self.corrections.into(), self.beams.into());
+        let guided = law.as_ref().map(|law| Guided { network: &network, law, corrections, beams });
+        let forecaster: &dyn Forecaster = match &guided {
+            _ if corrections + beams == 0 => &network,
+            Some(guided) => guided,
+            None => bail!(Problem::new("--corrections and --beams need a model that `ppo` has tuned by an equation")),
+        };
         let write = || {
             let writer = ForecastWriter::create(&draft, &layout, windows.rows.len(), leads)?;
             for rows in windows.rows.chunks(threads) {
-                let forecasts = rows.par_iter().map(|row| Ok(network.forecast(&[windows.sample(row)?])?.remove(0)));
+                let forecasts = rows.par_iter().map(|row| Ok(forecaster.forecast(&[windows.sample(row)?])?.remove(0)));
                 for (row, values) in rows.iter().zip(forecasts.collect::<Result<Vec<_>>>()?) {
                     writer.write(row.trajectory, &times[row.trajectory], &values)?;
                 }

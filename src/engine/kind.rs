@@ -31,6 +31,9 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     /// Whether another program does its work. Its key then has no code digest, and survives an upgrade.
     const EXTERNAL: bool = false;
 
+    /// Fills in the defaults that depend on its needs, so that spelling one out does not change the key.
+    fn fill_in(&mut self, _needs: &[&str]) {}
+
     /// Refuses wrong parameters before anything runs. `needs` holds the result type of each need.
     fn check(&self, _needs: &[&str]) -> Result<(), Invalid> {
         Ok(())
@@ -112,7 +115,7 @@ impl Pattern {
 pub trait Action: Send + Sync {
     /// The parameters, with defaults filled in.
     fn parameters(&self) -> serde_json::Result<serde_json::Value>;
-    fn validate(&self, needs: &[&str]) -> Result<(), Invalid>;
+    fn validate(&mut self, needs: &[&str]) -> Result<(), Invalid>;
     fn patterns(&self) -> Vec<Pattern>;
     fn opens(&self, file: &Path) -> Result<Vec<PathBuf>>;
     fn takes_every_variant(&self) -> bool;
@@ -124,7 +127,8 @@ impl<K: Kind> Action for K {
         serde_json::to_value(self)
     }
 
-    fn validate(&self, needs: &[&str]) -> Result<(), Invalid> {
+    fn validate(&mut self, needs: &[&str]) -> Result<(), Invalid> {
+        self.fill_in(needs);
         self.check(needs)
     }
 

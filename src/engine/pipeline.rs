@@ -168,7 +168,7 @@ impl Builder<'_> {
         let mut not_finite = serde_json::Map::new();
         table.iter().for_each(|(key, value)| find_not_finite(key, value, &mut not_finite));
 
-        let action = (kind.parse)(table).map_err(|error| self.misread(stage, &error))?;
+        let mut action = (kind.parse)(table).map_err(|error| self.misread(stage, &error))?;
         let types: Vec<&str> = stage.needs.iter().map(|&need| self.declared[need].kind.produces).collect();
         action.validate(&types).map_err(|invalid| {
             let within: Vec<&str> = invalid.key.split('.').collect();

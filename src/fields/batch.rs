@@ -1,7 +1,7 @@
 //! Samples as tensors: normalised, channels last, with zeros and a mask in place of missing cells.
 
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{D, DType, Device, Tensor};
 
 use super::geometry::Geometry;
 use super::normalisation::Channel;
@@ -67,6 +67,15 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// In the shape of its forecasts: one in the cells that have a history, and zero in the others.
+    pub fn known(&self, task: &Task) -> Result<Tensor> {
+        let frame = match &self.history.mask {
+            Some(mask) => mask.narrow(D::Minus1, 0, task.state.len())?,
+            None => self.history.values.narrow(D::Minus1, 0, task.state.len())?.ones_like()?,
+        };
+        Ok(Tensor::cat(&vec![frame; task.horizon], D::Minus1)?)
+    }
+
     pub fn new(samples: &[Sample], task: &Task, device: &Device) -> Result<Self> {
         let geometry = samples[0].geometry.clone();
         let shape = geometry.shape();

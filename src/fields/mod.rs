@@ -33,7 +33,7 @@ pub use normalisation::Channel;
 pub use outlook::Outlook;
 pub use shard::{ShardColumn, ShardReader, ShardWriter};
 pub use simd::vectorised;
-pub use split::{Division, Moment, SPLITS, SplitBy, Splitter, Stretch, TEST, TRAIN, VALIDATION};
+pub use split::{Division, Moment, SPLITS, SplitBy, Splitter, Stretch, TEST, TRAIN, UNLABELLED, VALIDATION};
 pub use stats::Moments;
 pub use store::Fields;
 pub use task::{Origin, Task};

@@ -16,6 +16,8 @@ pub const TRAIN: &str = "train";
 pub const VALIDATION: &str = "validation";
 pub const TEST: &str = "test";
 pub const SPLITS: [&str; 3] = [TRAIN, VALIDATION, TEST];
+/// A split whose name starts so gives inputs to tuning, and is not evaluated unless it is asked for.
+pub const UNLABELLED: &str = "unlabelled";
 
 /// With fewer trajectories, 15% of them would be less than one.
 const FEWEST_TRAJECTORIES: usize = 7;

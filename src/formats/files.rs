@@ -11,6 +11,9 @@ use super::nbody;
 use super::request::Request;
 use crate::fields::{TEST, TRAIN, VALIDATION};
 
+/// A catalog, and the file that it was read from.
+type PlacedCatalog = (PathBuf, Catalog);
+
 const CATALOG: &str = "CATALOG.csv";
 /// SEVIR keeps an event file at `data/vil/2019/` below its catalog.
 const FOLDERS_TO_CATALOG: usize = 4;
@@ -78,7 +81,7 @@ fn catalog_above(path: &Path) -> Option<PathBuf> {
 pub(super) fn sort_out(
     mut files: Vec<NamedFile>,
     request: &Request,
-) -> Result<(Vec<NamedFile>, Option<(PathBuf, Catalog)>)> {
+) -> Result<(Vec<NamedFile>, Option<PlacedCatalog>)> {
     let is_note = |file: &NamedFile| NOT_DATA.contains(&extension(&file.path).as_str());
     if !files.iter().all(is_note) {
         files.retain(|file| !is_note(file));

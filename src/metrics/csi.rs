@@ -122,5 +122,5 @@ fn maxima(sequence: &Sequence, blocks: &[Vec<std::ops::Range<usize>>]) -> Sequen
             |runs: &Vec<_>| runs.iter().cloned().flatten().map(|cell: usize| plane[cell]).fold(f32::NAN, f32::max);
         values.extend(blocks.iter().map(maximum));
     }
-    Sequence { values, ..*sequence }
+    Sequence::new(sequence.leads, sequence.channels, values)
 }

@@ -12,6 +12,7 @@ use super::exhibits::{MeanSpectrum, examples};
 use super::metric::{Judge, Metric, Panel, Scores};
 use super::scoreboard::Scoreboard;
 use super::sequence::Sequence;
+use super::shift::Signals;
 use super::spectrum::{Spectrum, SpectrumOptions};
 use crate::fields::{Sample, Windows, groups, spread};
 use crate::tables::{ComparisonRow, ExampleRow, MetricRow, ScoreRow, SpectrumRow, WindowRow, Writer};
@@ -19,8 +20,8 @@ use crate::tables::{ComparisonRow, ExampleRow, MetricRow, ScoreRow, SpectrumRow,
 pub const TRUTH: &str = "truth";
 const EXAMPLE_WINDOWS: usize = 2;
 
-/// Each model's forecast of each of some windows, as `[cells, horizon, channels]` in physical units.
-pub type Forecasts<'a> = dyn Fn(&[Sample]) -> Result<Vec<Vec<Vec<f32>>>> + Sync + 'a;
+/// Each model's forecast of each of some windows.
+pub type Forecasts<'a> = dyn Fn(&[Sample]) -> Result<Vec<Vec<Sequence>>> + Sync + 'a;
 
 pub struct Evaluation<'a> {
     windows: &'a Windows,
@@ -30,6 +31,7 @@ pub struct Evaluation<'a> {
     scores: Writer<ScoreRow>,
     examples: Writer<ExampleRow>,
     spectra: Writer<SpectrumRow>,
+    signals: Signals,
 }
 
 /// All that is kept of one window. Spectra are the truth's, then each model's.
@@ -50,6 +52,7 @@ impl<'a> Evaluation<'a> {
             scores: Writer::create(folder)?,
             examples: Writer::create(folder)?,
             spectra: Writer::create(folder)?,
+            signals: Signals::default(),
         })
     }
 
@@ -69,12 +72,12 @@ impl<'a> Evaluation<'a> {
 
         let (windows, panel, models) = (self.windows, &self.panel, self.models);
         let sources = || [TRUTH].iter().chain(models);
-        let outcome = |index: usize, forecasts: Vec<&Vec<f32>>| {
+        let outcome = |index: usize, forecasts: Vec<&Sequence>| {
             let (row, task) = (rows[index], &windows.task);
-            let planar = |values: &Vec<f32>| Sequence::from_channels_last(values, task.horizon, task.state.len());
-            let sequences: Vec<_> = [windows.truth(row)?].iter().chain(forecasts).map(planar).collect();
+            let truth = Sequence::from_channels_last(&windows.truth(row)?, task.horizon, task.state.len());
+            let sequences = [vec![&truth], forecasts].concat();
             let (truth, mut outcome) =
-                (&sequences[0], Outcome { scores: vec![], rows: vec![], spectra: vec![], examples: vec![] });
+                (sequences[0], Outcome { scores: vec![], rows: vec![], spectra: vec![], examples: vec![] });
             for (model, forecast) in models.iter().zip(&sequences[1..]) {
                 let (window, model, block) = (row.window, Some((*model).to_owned()), Some(blocks[index]));
                 let scores = judges[row.data.as_str()].score(forecast, truth);
@@ -114,6 +117,7 @@ impl<'a> Evaluation<'a> {
                 for (index, Outcome { scores, rows, spectra: energies, examples }) in pending.drain(..).flatten() {
                     scores.into_iter().enumerate().for_each(|(model, scores)| board.add(model, blocks[index], scores));
                     spectra.iter_mut().zip(&energies).for_each(|(mean, energies)| mean.add(energies));
+                    rows.iter().for_each(|row| self.signals.note(row));
                     self.scores.extend(rows)?;
                     self.examples.extend(examples)?;
                 }
@@ -131,9 +135,36 @@ impl<'a> Evaluation<'a> {
         Ok((board.metrics(), board.comparisons()))
     }
 
-    pub fn finish(self) -> Result<()> {
-        self.scores.finish().and(self.examples.finish()).and(self.spectra.finish())
+    /// Gives the rows of `metrics` that compare one split with another.
+    pub fn finish(self) -> Result<Vec<MetricRow>> {
+        self.scores.finish().and(self.examples.finish()).and(self.spectra.finish())?;
+        Ok(self.signals.rows())
     }
+}
+
+/// One forecaster's figures over some windows, with no intervals.
+pub fn pooled(
+    metrics: &[Metric],
+    windows: &Windows,
+    rows: &[&WindowRow],
+    forecast: impl Fn(Vec<Sample>) -> Result<Vec<Sequence>> + Sync,
+) -> Result<Vec<MetricRow>> {
+    let (task, panel) = (&windows.task, Panel::new(metrics, &windows.task.state, windows.task.horizon));
+    let (judges, mut board) = (judges(&panel, windows, rows)?, Scoreboard::new(&panel, "", &[""]));
+    let of_group = |group: &Range<usize>| {
+        let rows = &rows[group.clone()];
+        let score = |(row, forecast): (&&WindowRow, Sequence)| {
+            let truth = Sequence::from_channels_last(&windows.truth(row)?, task.horizon, task.state.len());
+            Ok(judges[row.data.as_str()].score(&forecast, &truth))
+        };
+        let forecasts = forecast(rows.iter().map(|row| windows.sample(row)).collect::<Result<_>>()?)?;
+        rows.iter().zip(forecasts).map(score).collect::<Result<Vec<_>>>()
+    };
+    for chunk in groups(rows).chunks(8 * rayon::current_num_threads()) {
+        let scores = chunk.par_iter().map(of_group).collect::<Result<Vec<_>>>()?;
+        scores.into_iter().flatten().for_each(|scores| board.add(0, 0, scores));
+    }
+    Ok(board.metrics())
 }
 
 /// A judge for each set of fields that the windows come from.

@@ -29,10 +29,21 @@ fn cases(metric: &str, count: usize) -> Vec<Case> {
 
 impl Case {
     fn input(&self, name: &str) -> (Vec<Sequence>, Geometry) {
-        let tensor = &self.tensors[self.entry["inputs"][name].as_str().unwrap()];
+        let tensor = |name: &str| self.entry["inputs"][name].as_str().map(|name| &self.tensors[name]);
+        let Some(members) = tensor("members").filter(|_| name == "pred") else {
+            return Self::samples(tensor(name).unwrap());
+        };
+        let (mut forecasts, geometry) = Self::samples(&members.get(0).unwrap());
+        for member in (0..members.dim(0).unwrap()).map(|member| Self::samples(&members.get(member).unwrap()).0) {
+            forecasts.iter_mut().zip(member).for_each(|(forecast, member)| forecast.members.push(member));
+        }
+        (forecasts, geometry)
+    }
+
+    fn samples(tensor: &Tensor) -> (Vec<Sequence>, Geometry) {
         let (_, leads, channels, height, width) = tensor.dims5().unwrap();
         let samples = tensor.flatten_from(1).unwrap().to_vec2().unwrap();
-        (samples.into_iter().map(|values| Sequence { leads, channels, values }).collect(), grid(&[height, width]))
+        (samples.into_iter().map(|values| Sequence::new(leads, channels, values)).collect(), grid(&[height, width]))
     }
 
     fn parameters_with(&self, key: &str, value: &str) -> Value {
@@ -179,4 +190,25 @@ fn what_stands_in_a_missing_cell_changes_no_score() {
     let scores = judge.score(&wild, &truth);
     assert_eq!(scores, judge.score(&forecasts[0], &truth));
     assert_eq!(scores[0][0][0].count, truth.values.len() - truth.leads * truth.channels);
+}
+
+#[test]
+fn ensembles_and_the_detection_of_shift() {
+    let rows = |case: &Case, name: &str| {
+        let mut metric = case.parameters_with("name", name);
+        metric.as_object_mut().unwrap().remove("ddof");
+        case.score(metric).0
+    };
+    for name in ["crps", "regression_ece"] {
+        cases(name, 3).iter().for_each(|case| case.expect(&json!(rows(case, name)[0].value), &case.entry["expected"]));
+    }
+    let case = cases("spread_skill", 1).remove(0);
+    for (metric, key) in [("spread_skill", "ratio_corrected"), ("spread", "spread"), ("skill", "skill")] {
+        let found = rows(&case, "spread_skill").into_iter().find(|row| row.metric == metric).unwrap();
+        case.expect(&json!(found.value), &case.entry["expected"][key]);
+    }
+    let case = cases("auroc", 1).remove(0);
+    let [usual, shifted] = ["ood.id_score", "ood.ood_score"]
+        .map(|name| case.tensors[name].to_vec1::<f32>().unwrap().into_iter().map(f64::from).collect::<Vec<_>>());
+    case.expect(&json!(super::shift::auroc(&usual, &shifted)), &case.entry["expected"]);
 }

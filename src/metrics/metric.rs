@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::sequence::Sequence;
 use super::spectrum::SpectrumOptions;
 use super::tally::{Better, Formula, Reading, Tally, slices};
-use super::{csi, pointwise, rel_l2, spectral_error, ssim};
+use super::{csi, ensemble, pointwise, rel_l2, shift, spectral_error, ssim};
 use crate::fields::{Channel, Geometry};
 use crate::tables::ScoreRow;
 
@@ -28,6 +28,14 @@ enum Named {
     SpectrumMape(spectral_error::SpectrumMape),
     /// Root mean square of the energy spectrum's error in decibels.
     LogSpectralDistance(spectral_error::LogSpectralDistance),
+    /// Continuous ranked probability score of an ensemble.
+    Crps(ensemble::Crps),
+    /// An ensemble's spread over its error, beside each of the two.
+    SpreadSkill(ensemble::SpreadSkill),
+    /// An ensemble's calibration error.
+    RegressionEce(ensemble::RegressionEce),
+    /// How well the variance and the residual tell each further split from `test`.
+    Auroc(shift::Auroc),
 }
 
 impl Named {
@@ -40,6 +48,10 @@ impl Named {
             Self::Csi(metric) => metric,
             Self::SpectrumMape(metric) => metric,
             Self::LogSpectralDistance(metric) => metric,
+            Self::Crps(metric) => metric,
+            Self::SpreadSkill(metric) => metric,
+            Self::RegressionEce(metric) => metric,
+            Self::Auroc(metric) => metric,
         }
     }
 }
@@ -60,6 +72,10 @@ pub(super) trait Definition {
 
     fn spectrum(&self) -> Option<&SpectrumOptions> {
         None
+    }
+
+    fn needs_members(&self) -> bool {
+        false
     }
 }
 
@@ -131,6 +147,17 @@ impl Metric {
 
     pub fn better(&self) -> Better {
         self.readings()[0].better.unwrap_or(Better::Lower)
+    }
+
+    /// Whether it scores an ensemble.
+    pub fn needs_members(&self) -> bool {
+        self.named.definition().needs_members()
+    }
+
+    /// Refuses a metric that cannot say which of two forecasts is the better.
+    pub fn check_ranks(&self) -> Result<()> {
+        ensure!(self.readings()[0].better.is_some(), "`{}` has no better or worse direction", self.name());
+        self.check()
     }
 
     /// Which spectrum it compares, if it compares one.

@@ -40,7 +40,7 @@ impl<'a> Scoreboard<'a> {
         match entry.blocks.get_mut(block) {
             Some(totals) => {
                 let totals = totals.iter_mut().flatten().flatten();
-                totals.zip(scores.into_iter().flatten().flatten()).for_each(|(total, tally)| *total = *total + tally);
+                totals.zip(scores.into_iter().flatten().flatten()).for_each(|(total, tally)| *total += tally);
             }
             None => entry.blocks.push(scores),
         }

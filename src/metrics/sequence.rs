@@ -8,9 +8,17 @@ pub struct Sequence {
     pub leads: usize,
     pub channels: usize,
     pub values: Vec<f32>,
+    /// Of an ensemble; else empty.
+    pub members: Vec<Self>,
+    /// The mean square residual of the forecaster's equation, if it has one and it was asked for.
+    pub residual: Option<f64>,
 }
 
 impl Sequence {
+    pub fn new(leads: usize, channels: usize, values: Vec<f32>) -> Self {
+        Self { leads, channels, values, members: Vec::new(), residual: None }
+    }
+
     /// From `[cells, leads, channels]`.
     pub fn from_channels_last(values: &[f32], leads: usize, channels: usize) -> Self {
         let planes = leads * channels;
@@ -18,7 +26,7 @@ impl Sequence {
         for plane in 0..planes {
             planar.extend(values.chunks_exact(planes).map(|cell| cell[plane]));
         }
-        Self { leads, channels, values: planar }
+        Self::new(leads, channels, planar)
     }
 
     pub fn cells(&self) -> usize {
@@ -37,12 +45,17 @@ impl Sequence {
         }
         let kept = self.planes().enumerate().filter(|(plane, _)| channels.contains(&(plane % self.channels)));
         let values = kept.flat_map(|(_, values)| values).copied().collect();
-        Cow::Owned(Self { leads: self.leads, channels: channels.len(), values })
+        let members = self.members.iter().map(|member| member.only(channels).into_owned()).collect();
+        Cow::Owned(Self { channels: channels.len(), values, members, ..*self })
     }
 
     /// A copy that also lacks the cells that `other` lacks.
     pub fn missing_with(&self, other: &Self) -> Self {
         let values = self.values.iter().zip(&other.values);
-        Self { values: values.map(|(&own, other)| if other.is_nan() { f32::NAN } else { own }).collect(), ..*self }
+        Self {
+            values: values.map(|(&own, other)| if other.is_nan() { f32::NAN } else { own }).collect(),
+            members: self.members.clone(),
+            ..*self
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Sums and counts, and the formulas that turn them into scores. Tallies add up over windows; scores do not.
 
-use std::ops::{Add, Range, RangeInclusive};
+use std::ops::{Add, AddAssign, Range, RangeInclusive};
 
 use crate::tables::ScoreRow;
 
@@ -10,6 +10,7 @@ pub struct Tally {
     pub count: usize,
     pub truth_sum: f64,
     pub truth_squares: f64,
+    pub squared_error: f64,
     pub hits: usize,
     pub misses: usize,
     pub false_alarms: usize,
@@ -32,11 +33,18 @@ impl Add for Tally {
             count: self.count + other.count,
             truth_sum: self.truth_sum + other.truth_sum,
             truth_squares: self.truth_squares + other.truth_squares,
+            squared_error: self.squared_error + other.squared_error,
             hits: self.hits + other.hits,
             misses: self.misses + other.misses,
             false_alarms: self.false_alarms + other.false_alarms,
             correct_negatives: self.correct_negatives + other.correct_negatives,
         }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
@@ -80,6 +88,10 @@ impl Better {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Formula {
     Mean,
+    AbsoluteMean,
+    RootMean,
+    /// Of the sum over the squared error.
+    RootRatio,
     Nrmse,
     Csi,
     Bias,
@@ -92,6 +104,9 @@ impl Formula {
         let Tally { sum, count, hits, misses, false_alarms, .. } = tally;
         match self {
             Self::Mean => ratio(sum, count),
+            Self::AbsoluteMean => ratio(sum.abs(), count),
+            Self::RootMean => ratio(sum, count).map(f64::sqrt),
+            Self::RootRatio => (tally.squared_error > 0.0).then(|| (sum / tally.squared_error).sqrt()),
             Self::Nrmse => {
                 let scatter = tally.truth_squares - ratio(tally.truth_sum.powi(2), count)?;
                 // Below this the scatter is rounding, and the truth is constant.
@@ -105,12 +120,13 @@ impl Formula {
 
     /// Puts the sums and counts that the formula uses into a row of `scores`.
     pub fn record(self, tally: Tally, row: &mut ScoreRow) {
-        if matches!(self, Self::Mean | Self::Nrmse) {
+        if !matches!(self, Self::Csi | Self::Bias | Self::FalseAlarmRatio) {
             (row.sum, row.count) = (Some(tally.sum), Some(tally.count));
         } else {
             (row.hits, row.misses) = (Some(tally.hits), Some(tally.misses));
             (row.false_alarms, row.correct_negatives) = (Some(tally.false_alarms), Some(tally.correct_negatives));
         }
+        row.squared_error = (self == Self::RootRatio).then_some(tally.squared_error);
         if self == Self::Nrmse {
             (row.truth_sum, row.truth_squares) = (Some(tally.truth_sum), Some(tally.truth_squares));
         }

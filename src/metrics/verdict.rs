@@ -60,7 +60,9 @@ impl Contest<'_> {
         });
         let ratio = |(own, other): (f64, f64)| Some(own / other).filter(|ratio| ratio.is_finite());
         let mse_ratio = values(&self.mse).and_then(ratio);
-        let cost = mse_ratio.map_or(String::new(), |ratio| format!(", for {ratio:.3} times its MSE"));
+        let cost = mse_ratio.map_or(String::new(), |ratio| {
+            format!(", for {} times its MSE", if ratio < 0.1 { figure(ratio) } else { format!("{ratio:.3}") })
+        });
         let (difference, ours, theirs) = (figure(own - other), figure(own), figure(other));
         VerdictRow {
             control: Some(control.to_owned()),
@@ -76,7 +78,7 @@ impl Contest<'_> {
 }
 
 /// To three significant digits.
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     match value.abs().log10().floor() {
         digits @ -4.0..6.0 => format!("{value:.*}", (2.0 - digits).max(0.0) as usize),
         _ if value == 0.0 => "0".to_owned(),

@@ -14,12 +14,20 @@ pub struct Card {
     pub lineage: Vec<Training>,
 }
 
+impl Card {
+    /// The equation that it was last tuned by.
+    pub fn equation(&self) -> Option<&serde_json::Value> {
+        self.lineage.iter().rev().find_map(|training| training.equation.as_ref())
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     /// On the mean squared error alone.
     Pretrain,
     Dpo,
+    Ppo,
 }
 
 impl Method {
@@ -27,6 +35,7 @@ impl Method {
         match self {
             Self::Pretrain => "pretrain",
             Self::Dpo => "dpo",
+            Self::Ppo => "ppo",
         }
     }
 }
@@ -38,14 +47,23 @@ pub struct Training {
     pub batch: usize,
     /// The digest of the weights that it went on from.
     pub from: Option<String>,
-    /// The metric that ranked its preferences, as a pipeline file gives it.
+    /// The metric that it is to be judged by, as a pipeline file gives it.
     pub tuned_for: Option<serde_json::Value>,
+    /// Which form of the method it was.
+    pub form: Option<String>,
+    /// The equation that it was tuned by, which can also guide its forecasts.
+    pub equation: Option<serde_json::Value>,
 }
 
 impl Training {
+    /// With nothing that is particular to a tuning method.
+    pub fn new(method: Method, steps: usize, batch: usize, from: Option<String>) -> Self {
+        Self { method, steps, batch, from, tuned_for: None, form: None, equation: None }
+    }
+
     /// Whether this went on from the same weights as `tuned`, with the mean squared error alone.
     pub fn is_control_of(&self, tuned: &Self) -> bool {
-        self.method == Method::Pretrain && self.from.is_some() && self.from == tuned.from
+        self.method == Method::Pretrain && self.form.is_none() && self.from.is_some() && self.from == tuned.from
     }
 
     /// How this had less training than `tuned`, if it had.

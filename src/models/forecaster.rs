@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
+use rand::Rng;
 
 use crate::fields::{Batch, Sample, Task};
 use crate::models::Network;
 use crate::models::rollout::roll_out;
+use crate::tensor::random;
 
 pub trait Forecaster: Sync {
     /// For each sample, `[cells, horizon, channels]` within bounds. A cell that has no history is NaN.
@@ -28,14 +30,24 @@ impl Forecaster for Persistence<'_> {
 
 impl Forecaster for Network<'_> {
     fn forecast(&self, samples: &[Sample]) -> Result<Vec<Vec<f32>>> {
-        let once = |samples: &[Sample]| {
-            self.physical(samples, &self.predict(&Batch::new(samples, self.task(), self.device())?, None)?)
-        };
-        if samples[0].horizon == self.task().horizon { once(samples) } else { roll_out(self.task(), samples, once) }
+        self.forecast_with(samples, None)
     }
 }
 
 impl Network<'_> {
+    /// With a `member`, dropout is on, by masks that follow from that number and the window.
+    pub fn forecast_with(&self, samples: &[Sample], member: Option<u64>) -> Result<Vec<Vec<f32>>> {
+        let seed = |member, sample: &Sample| random::stream(member, &[sample.window as u64]).random();
+        let dropout: Option<Vec<u64>> =
+            member.map(|member| samples.iter().map(|sample| seed(member, sample)).collect());
+        roll_out(self.task(), samples, |samples| {
+            self.physical(
+                samples,
+                &self.predict(&Batch::new(samples, self.task(), self.device())?, dropout.as_deref())?,
+            )
+        })
+    }
+
     /// The samples' normalised forecasts, as [`Forecaster::forecast`] gives them.
     pub fn physical(&self, samples: &[Sample], normalised: &Tensor) -> Result<Vec<Vec<f32>>> {
         let channels = &self.task().state;

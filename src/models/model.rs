@@ -7,7 +7,7 @@ use candle_core::Device;
 use rand::Rng;
 
 use crate::fields::{Channel, Task};
-use crate::models::{Architecture, Card, Network, Training, head};
+use crate::models::{Architecture, Card, Network, Training, gates, head};
 use crate::tensor::{Parameters, random};
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -67,6 +67,15 @@ impl Model {
         Ok(Self { parameters, ..self })
     }
 
+    /// Lets it learn from parameters that never varied in training. New gates change no forecast.
+    pub fn with_gates(self) -> Result<Self> {
+        let (parameters, channels) = (self.parameters.with_seed(0), &self.card.task.parameters);
+        if channels.iter().any(|channel| channel.range == 0.0) {
+            gates::gates(channels, &parameters.detached())?;
+        }
+        Ok(Self { parameters, ..self })
+    }
+
     /// The seed of its next stage of training: not that of its last, and the same for a tuned model and its control.
     pub fn training_seed(&self, seed: u64) -> u64 {
         random::stream(seed, &[self.card.lineage.len() as u64]).random()
@@ -74,15 +83,15 @@ impl Model {
 
     /// The network, recording what gradients need.
     pub fn trainee(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, self.parameters.tracked(), self.has_head())
+        Network::new(&self.card, self.parameters.tracked(), |name| self.has(name))
     }
 
     /// The network, keeping no activations. It sees every update to the weights.
     pub fn forecaster(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, self.parameters.detached(), self.has_head())
+        Network::new(&self.card, self.parameters.detached(), |name| self.has(name))
     }
 
-    fn has_head(&self) -> bool {
-        self.parameters.variables().contains_key(head::PARAMETER)
+    fn has(&self, parameter: &str) -> bool {
+        self.parameters.variables().contains_key(parameter)
     }
 }

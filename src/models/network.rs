@@ -4,20 +4,21 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result};
-use candle_core::{D, Device, Tensor};
+use anyhow::{Context, Result, ensure};
+use candle_core::{Device, Tensor};
 
 use crate::fields::{Batch, Boundary, Geometry, Task};
 use crate::models::features::Features;
 use crate::models::head::{self, Transform};
 use crate::models::tiling::Tiling;
-use crate::models::{Backbone, Card, Frames, increment};
+use crate::models::{Backbone, Card, Frames, gates, increment};
 use crate::tensor::Scope;
 
 pub struct Network<'a> {
     card: &'a Card,
     scope: Scope<'a>,
     head: Option<Tensor>,
+    gates: Option<Tensor>,
     device: Device,
     /// Built for the shape of the training windows.
     trained: Arc<dyn Backbone>,
@@ -33,10 +34,11 @@ struct Shaped {
 }
 
 impl<'a> Network<'a> {
-    pub(super) fn new(card: &'a Card, scope: Scope<'a>, has_head: bool) -> Result<Self> {
+    pub(super) fn new(card: &'a Card, scope: Scope<'a>, has: impl Fn(&str) -> bool) -> Result<Self> {
         Ok(Self {
             card,
-            head: has_head.then(|| head::settings(&scope)).transpose()?,
+            head: has(head::PARAMETER).then(|| head::settings(&scope)).transpose()?,
+            gates: has(gates::PARAMETER).then(|| gates::gates(&card.task.parameters, &scope)).transpose()?,
             device: scope.constant(Vec::new(), &[0])?.device().clone(),
             trained: build(card, &card.task.training_geometry(), &scope)?,
             scope,
@@ -46,6 +48,10 @@ impl<'a> Network<'a> {
 
     pub fn task(&self) -> &Task {
         &self.card.task
+    }
+
+    pub fn has_dropout(&self) -> bool {
+        serde_json::json!(self.card.architecture)["dropout"].as_f64().is_some_and(|share| share > 0.0)
     }
 
     pub fn device(&self) -> &Device {
@@ -60,7 +66,11 @@ impl<'a> Network<'a> {
     /// The forecasts of [`Self::predict`] and the backbone's auxiliary loss, if any, added up over the samples.
     pub fn attempt(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<(Tensor, Option<Tensor>)> {
         let Shaped { features, backbone, tiling, .. } = &*self.shaped(&batch.geometry)?;
-        let input = features.of(batch)?;
+        let whole = batch.history.mask.is_none() || batch.geometry.axes().is_ok();
+        ensure!(whole, "a particle is missing from a window's history, and would be taken to be at the origin");
+        let gated = |parameters| gates::apply(&self.task().parameters, parameters, self.gates.as_ref());
+        let parameters = batch.parameters.as_ref().map(gated).transpose()?;
+        let input = features.of(&Batch { parameters, ..batch.clone() })?;
         let (change, penalty) = match tiling {
             Some(tiling) => (tiling.apply(&input, |tile| backbone.forward(tile, dropout))?, None),
             None => {
@@ -79,14 +89,11 @@ impl<'a> Network<'a> {
 
     /// The output transform of a batch's forecasts, with any settings.
     pub fn transform(&self, batch: &Batch, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {
-        let Task { state, horizon, .. } = self.task();
         batch.geometry.axes().context("the output transform filters by wavelength")?;
-        let mut known = forecast.clone();
-        if let Some(mask) = &batch.history.mask {
-            // No loss holds a missing cell's forecast in check, and a filter would spread it to its neighbours.
-            known = (known * Tensor::cat(&vec![mask.narrow(D::Minus1, 0, state.len())?; *horizon], D::Minus1)?)?;
-        }
-        increment::bound(state, &self.shaped(&batch.geometry)?.transform.apply(&known, settings)?)
+        // No loss holds a missing cell's forecast in check, and a filter would spread it to its neighbours.
+        let known =
+            if batch.history.mask.is_some() { (forecast * batch.known(self.task())?)? } else { forecast.clone() };
+        increment::bound(&self.task().state, &self.shaped(&batch.geometry)?.transform.apply(&known, settings)?)
     }
 
     fn shaped(&self, geometry: &Geometry) -> Result<Arc<Shaped>> {

@@ -11,35 +11,78 @@ pub fn roll_out(
     samples: &[Sample],
     once: impl Fn(&[Sample]) -> Result<Vec<Vec<f32>>>,
 ) -> Result<Vec<Vec<f32>>> {
-    let (wanted, channels, forcings) = (samples[0].horizon, task.state.len(), task.forcing.len());
-    if let Some(read) = task.state.iter().find(|channel| channel.input_only && wanted > task.horizon) {
+    if samples[0].horizon == task.horizon {
+        return once(samples);
+    }
+    if let Some(read) = task.state.iter().find(|channel| channel.input_only && samples[0].horizon > task.horizon) {
         bail!("it cannot go past its own horizon, as it starts from `{}` and `targets` leaves that out", read.variable);
     }
-    let mut current: Vec<_> = samples.iter().map(|sample| Sample { horizon: task.horizon, ..sample.clone() }).collect();
-    let mut forecasts: Vec<_> =
-        samples.iter().map(|sample| vec![0.0; sample.geometry.cells() * wanted * channels]).collect();
-    for done in (0..wanted).step_by(task.horizon) {
-        for (now, sample) in current.iter_mut().zip(samples).filter(|_| forcings > 0) {
-            // The last call may reach past the forcing that is known; there it is held at its last value.
-            let frames = (done..done + task.history + task.horizon).map(|frame| frame.min(task.history + wanted - 1));
-            let cells = sample.forcing.chunks_exact((task.history + wanted) * forcings);
-            now.forcing = cells
-                .flat_map(|cell| frames.clone().flat_map(|frame| &cell[frame * forcings..][..forcings]))
-                .copied()
-                .collect();
-        }
-        for (piece, (now, whole)) in once(&current)?.iter().zip(current.iter_mut().zip(&mut forecasts)) {
-            let cells =
-                now.history.chunks_exact_mut(task.history * channels).zip(whole.chunks_exact_mut(wanted * channels));
-            for (new, (past, whole)) in piece.chunks_exact(task.horizon * channels).zip(cells) {
-                whole[done * channels..].iter_mut().zip(new).for_each(|(place, value)| *place = *value);
-                let fresh = new.len().min(past.len());
-                past[..fresh].copy_from_slice(&new[new.len() - fresh..]);
-                past.rotate_left(fresh);
-            }
-        }
+    let mut rollouts: Vec<_> = samples.iter().map(|sample| Rollout::new(task, sample)).collect();
+    for _ in 0..rollouts[0].steps() {
+        let pieces = once(&rollouts.iter().map(|rollout| rollout.input().clone()).collect::<Vec<_>>())?;
+        rollouts.iter_mut().zip(pieces).for_each(|(rollout, piece)| rollout.push(&piece));
     }
-    Ok(forecasts)
+    Ok(rollouts.into_iter().map(|rollout| rollout.forecast).collect())
+}
+
+/// One sample's forecast, as far as it has been made.
+#[derive(Clone)]
+pub struct Rollout<'a> {
+    task: &'a Task,
+    whole: &'a Sample,
+    input: Sample,
+    done: usize,
+    /// `[cells, horizon, channels]`, for the whole sample's horizon.
+    pub forecast: Vec<f32>,
+}
+
+impl<'a> Rollout<'a> {
+    pub fn new(task: &'a Task, whole: &'a Sample) -> Self {
+        let forecast = vec![0.0; whole.geometry.cells() * whole.horizon * task.state.len()];
+        let mut rollout =
+            Self { task, whole, input: Sample { horizon: task.horizon, ..whole.clone() }, done: 0, forecast };
+        rollout.take_forcing();
+        rollout
+    }
+
+    /// How many of the task's forecasts it takes.
+    pub fn steps(&self) -> usize {
+        self.whole.horizon.div_ceil(self.task.horizon)
+    }
+
+    /// What the next of them starts from.
+    pub fn input(&self) -> &Sample {
+        &self.input
+    }
+
+    pub fn push(&mut self, piece: &[f32]) {
+        let (Task { history, horizon, .. }, channels) = (self.task, self.task.state.len());
+        let cells = self
+            .input
+            .history
+            .chunks_exact_mut(history * channels)
+            .zip(self.forecast.chunks_exact_mut(self.whole.horizon * channels));
+        for (new, (past, whole)) in piece.chunks_exact(horizon * channels).zip(cells) {
+            whole[self.done * channels..].iter_mut().zip(new).for_each(|(place, value)| *place = *value);
+            let fresh = new.len().min(past.len());
+            past[..fresh].copy_from_slice(&new[new.len() - fresh..]);
+            past.rotate_left(fresh);
+        }
+        self.done += horizon;
+        self.take_forcing();
+    }
+
+    fn take_forcing(&mut self) {
+        let (Task { history, horizon, .. }, channels) = (self.task, self.task.forcing.len());
+        // The last step may reach past the forcing that is known; there it is held at its last value.
+        let known = history + self.whole.horizon;
+        let frames = (self.done..self.done + history + horizon).map(|frame| frame.min(known - 1));
+        let cells = self.whole.forcing.chunks_exact((known * channels).max(1));
+        self.input.forcing = cells
+            .flat_map(|cell| frames.clone().flat_map(|frame| &cell[frame * channels..][..channels]))
+            .copied()
+            .collect();
+    }
 }
 
 #[cfg(test)]

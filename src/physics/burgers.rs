@@ -7,6 +7,7 @@ use std::f64::consts::{SQRT_2, TAU};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use candle_core::Tensor;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
@@ -15,8 +16,13 @@ use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::calculus::Grid;
+use super::evolution::Evolution;
+use super::law::{Governs, StepResidual};
+use super::scene::{Coefficient, Scene};
 use super::simulation::{Event, Fault, Plan, Simulation, affordable, positive, steps_in, within};
 use crate::fields::{Axis, Boundary, Geometry, Layout, Role, Variable};
+use crate::tensor::hartley::hartley;
 
 /// The starting field has the modes of 8192 points, whatever is stored, so that one seed gives one field.
 const MODES: usize = 4096;
@@ -193,6 +199,42 @@ impl Solver {
     }
 }
 
+/// Burgers' equation on a periodic line. For PDEBench's files, `viscosity = { variable = "Nu", scale = 0.31831 }`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(rename = "BurgersTerms")]
+pub struct Terms {
+    viscosity: Coefficient,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { viscosity: Coefficient::variable("viscosity") }
+    }
+}
+
+impl Governs for Terms {
+    fn state(&self) -> (usize, &'static str) {
+        (1, "the velocity alone")
+    }
+
+    fn varied(&self) -> Vec<&Coefficient> {
+        vec![&self.viscosity]
+    }
+
+    fn residual(&self, scene: &Scene) -> Result<StepResidual> {
+        Ok(evolution(&scene.periodic_grid(1)?, &scene.coefficient(&self.viscosity)?)?.residual(scene.step()))
+    }
+}
+
+fn evolution(grid: &Grid, viscosity: &Tensor) -> Result<Evolution> {
+    let fine = grid.padded();
+    let (refine, slope) = (grid.transfer(&fine, None)?, fine.transfer(grid, Some(0))?);
+    let tendency = move |modes: &Tensor| slope.of(&hartley(&(hartley(&refine.of(modes)?)?.sqr()? * -0.5)?)?);
+    let decay = viscosity.broadcast_mul(&grid.field(|mode| grid.squared_wavenumber(mode))?)?;
+    Ok(Evolution { decay: Some(decay), tendency: Box::new(tendency) })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -229,6 +271,21 @@ mod tests {
         sine[1].im = -0.5;
         let (coarse, fine) = (error(&sine, 0.3, 200), error(&sine, 0.3, 400));
         assert!(fine < 1e-8 && (13.0..19.0).contains(&(coarse / fine)), "{coarse:e} {fine:e}");
+    }
+
+    #[test]
+    fn the_exact_solution_has_a_residual_of_third_order_in_the_step() -> Result<()> {
+        let (grid, mut sine) =
+            (Grid::even(&[64], 1.0, Boundary::Periodic, candle_core::DType::F64), vec![Complex64::ZERO; 2]);
+        sine[1].im = -0.5;
+        let at = |time| Tensor::from_vec(cole_hopf(&sine, 0.05, time, 64), (1, 64, 1), &grid.device);
+        let (before, viscosity) = (at(0.1)?, grid.field(|_| 0.05)?);
+        let size = |step| {
+            let residual = evolution(&grid, &viscosity)?.residual(step)(&before, &at(0.1 + step)?)?;
+            crate::tensor::check::error(&(residual + &before)?, &before)
+        };
+        assert!((7.0..9.0).contains(&(size(0.01)? / size(0.005)?)) && size(0.01)? < 1e-3);
+        Ok(())
     }
 
     #[test]

@@ -1,16 +1,24 @@
-//! Equations and their solvers.
+//! Equations: each one's solver beside its differentiable residual.
 
+mod advection_diffusion;
 mod boussinesq;
 mod burgers;
+mod calculus;
+mod diffusion_reaction;
+mod evolution;
+mod law;
+mod navier_stokes;
 mod nbody;
 mod poisson;
 mod rayleigh_benard;
+mod scene;
 mod simulation;
 
 use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use law::{FieldMap, Law, Residual};
 pub use simulation::{Event, Fault, Plan, Simulation};
 
 macro_rules! equations {
@@ -57,6 +65,9 @@ equations! {
     #[serde(alias = "rbc")] RayleighBenard(rayleigh_benard::RayleighBenard),
     Nbody(nbody::Nbody),
     Burgers(burgers::Burgers),
+    NavierStokes(navier_stokes::NavierStokes),
+    AdvectionDiffusion(advection_diffusion::AdvectionDiffusion),
+    DiffusionReaction(diffusion_reaction::DiffusionReaction),
 }
 
 fn parse<T: DeserializeOwned, E: Error>(parameters: toml::Table) -> Result<T, E> {

@@ -2,13 +2,16 @@
 //!
 //! Forces are not softened, so a close encounter is not resolved and does not conserve energy.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use candle_core::Tensor;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{StandardNormal, UnitSphere};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::law::{Governs, StepResidual};
+use super::scene::{Coefficient, Scene};
 use super::simulation::{Event, Fault, Plan, Simulation, affordable, positive, steps_in, within};
 use crate::fields::{Geometry, Layout, Role, Variable};
 
@@ -154,6 +157,66 @@ impl Charges {
     }
 }
 
+/// Newton's law for charges of unit mass, in three dimensions.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(rename = "NbodyTerms")]
+pub struct Terms {
+    charge: Coefficient,
+    /// Added in quadrature to each distance. A close encounter has no gradient to learn from without it.
+    softening: f64,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { charge: Coefficient::variable("charge"), softening: 0.1 }
+    }
+}
+
+impl Governs for Terms {
+    fn state(&self) -> (usize, &'static str) {
+        (6, "three components of position and then three of velocity")
+    }
+
+    fn varied(&self) -> Vec<&Coefficient> {
+        Vec::new()
+    }
+
+    fn residual(&self, scene: &Scene) -> Result<StepResidual> {
+        ensure!(
+            scene.batch.geometry.axes().is_err() && scene.present.is_none(),
+            "it needs particles, none of them missing"
+        );
+        ensure!(self.softening > 0.0, "`softening` must be above 0");
+        let (batch, particles, _) = scene.frames[0].dims3()?;
+        residual(&scene.coefficient(&self.charge)?.broadcast_as((batch, particles, 1))?, self.softening, scene.step())
+    }
+}
+
+/// Simpson's rule over a step h, with the midpoint x_m = (x₀ + x₁)/2 + h(v₀ − v₁)/8:
+/// r_x = x₁ − x₀ − h·v₀ − h²(a₀ + 2a_m)/6, and r_v = v₁ − v₀ − h(a₀ + 4a_m + a₁)/6.
+fn residual(charges: &Tensor, softening: f64, h: f64) -> Result<StepResidual> {
+    let products = charges.unsqueeze(2)?.broadcast_mul(&charges.unsqueeze(1)?)?;
+    let force = move |x: &Tensor| {
+        let offsets = x.unsqueeze(2)?.broadcast_sub(&x.unsqueeze(1)?)?;
+        let squares = (offsets.sqr()?.sum_keepdim(3)? + softening * softening)?;
+        offsets
+            .broadcast_mul(&(&products / (squares.sqrt()? * squares)?)?)?
+            .sum(2)?
+            .clamp(-GREATEST_FORCE, GREATEST_FORCE)
+    };
+    Ok(Box::new(move |before, after| {
+        let [x0, v0, x1, v1] =
+            [before.narrow(2, 0, 3)?, before.narrow(2, 3, 3)?, after.narrow(2, 0, 3)?, after.narrow(2, 3, 3)?];
+        let (moved, gained) = ((&x1 - &x0)?, (v1 - &v0)?);
+        let middle = ((&x0 + (&moved * 0.5)?)? - (&gained * (h / 8.0))?)?;
+        let (a0, a_m, a1) = (force(&x0)?, force(&middle)?, force(&x1)?);
+        let position = ((moved - (v0 * h)?)? - ((&a0 + (&a_m * 2.0)?)? * (h * h / 6.0))?)?;
+        let velocity = (gained - (((a0 + (a_m * 4.0)?)? + a1)? * (h / 6.0))?)?;
+        Ok(Tensor::cat(&[position, velocity], 2)?.contiguous()?)
+    }))
+}
+
 #[cfg(test)]
 mod tests {
     use std::f64::consts::SQRT_2;
@@ -182,6 +245,21 @@ mod tests {
             error(2000),
             error(4000)
         );
+    }
+
+    #[test]
+    fn the_solvers_own_steps_have_a_small_residual() -> Result<()> {
+        let mut system = pair([1.0, -1.0], [0.5, 0.1, 0.0], [0.1, 0.4, 0.5]);
+        let state = |system: &Charges| {
+            let values = system.positions.iter().zip(&system.velocities).flat_map(|(x, v)| x.iter().chain(v).copied());
+            Tensor::from_iter(values, &candle_core::Device::Cpu)?.reshape((1, 2, 6))
+        };
+        let before = state(&system)?;
+        system.advance(20_000, 1e-5);
+        let residual = residual(&Tensor::new(&[[[1.0], [-1.0]]], before.device())?, 1e-4, 0.2)?;
+        let size = |after: &Tensor| crate::tensor::check::error(&(residual(&before, after)? + &before)?, &before);
+        assert!(size(&state(&system)?)? < 1e-4 && size(&before)? > 0.1);
+        crate::tensor::check::finite_differences(&[before.clone(), state(&system)?], |x| residual(&x[0], &x[1]))
     }
 
     #[test]

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::tables::{
-    self, BlendRow, CandidateRow, ComparisonRow, ExampleRow, HistoryRow, MetricRow, ModelRow, PreferenceRow, Row,
-    SpectrumRow, StatsRow, VerdictRow, WeightRow, WindowRow,
+    self, BlendRow, CandidateRow, ComparisonRow, ExampleRow, HistoryRow, MetricRow, ModelRow, PreferenceRow,
+    ResidualRow, RobustnessRow, Row, SpectrumRow, StatsRow, VerdictRow, WeightRow, WindowRow,
 };
 
 pub const TRUTH: &str = "truth";
@@ -34,12 +34,15 @@ pub struct Evaluation {
     pub models: Vec<ModelRow>,
     pub spectra: Vec<SpectrumRow>,
     pub examples: Vec<ExampleRow>,
+    pub robustness: Vec<RobustnessRow>,
 }
 
 pub struct Model {
     pub name: String,
     pub history: Vec<HistoryRow>,
     pub blends: Vec<BlendRow>,
+    /// The truth's, the base's and its own.
+    pub residuals: Vec<ResidualRow>,
 }
 
 pub struct Scorer {
@@ -64,8 +67,14 @@ impl Contents {
                 models: rows(folder)?,
                 spectra: rows(folder)?,
                 examples: rows(folder)?,
+                robustness: rows(folder)?,
             }),
-            "model" => self.models.push(Model { name, history: rows(folder)?, blends: rows(folder)? }),
+            "model" => self.models.push(Model {
+                name,
+                history: rows(folder)?,
+                blends: rows(folder)?,
+                residuals: rows(folder)?,
+            }),
             "scorer" => self.scorers.push(Scorer { name, history: rows(folder)?, weights: rows(folder)? }),
             "preferences" => self.preferences.push((name, rows(folder)?)),
             "candidates" => self.candidates.push((name, rows(folder)?)),

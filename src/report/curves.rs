@@ -62,9 +62,15 @@ pub fn spectra(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
     Ok(markup::joined(parts))
 }
 
+/// For each split that is held out or, if there is none, for the most telling one.
 pub fn leads(evaluation: &Evaluation, cast: &Cast) -> Result<Option<Markup>> {
+    let splits = ranked_splits(evaluation.metrics.iter().map(|row| &row.split)).into_iter().enumerate();
+    let shown = splits.filter(|(rank, split)| *rank == 0 || !["validation", "train"].contains(split));
+    Ok(markup::joined(shown.map(|(_, split)| leads_on(evaluation, cast, split)).collect::<Result<Vec<_>>>()?))
+}
+
+fn leads_on(evaluation: &Evaluation, cast: &Cast, split: &str) -> Result<Option<Markup>> {
     let rows: Vec<_> = evaluation.metrics.iter().filter(|row| row.lead.is_some() && row.channel.is_none()).collect();
-    let Some(&split) = ranked_splits(rows.iter().map(|row| &row.split)).first() else { return Ok(None) };
     let models = cast::featured(evaluation);
     let rows: Vec<_> = rows.into_iter().filter(|row| row.split == split && models.contains(&&*row.model)).collect();
     let mut metrics = figures::ordered(rows.iter().map(|row| &*row.metric));

@@ -10,6 +10,7 @@ mod examples;
 mod figures;
 mod markup;
 mod number;
+mod physics;
 mod picture;
 mod scorer;
 mod style;
@@ -45,10 +46,12 @@ pub fn page(title: &str, run: &str, contents: &Contents) -> Result<String> {
             sections.push((named("Forecasts", evaluation), examples::section(evaluation, &cast, bytes)?));
             sections.push((named("Spectra", evaluation), curves::spectra(evaluation, &cast)?));
             sections.push((named("Error by lead", evaluation), curves::leads(evaluation, &cast)?));
+            sections.push((named("Robustness", evaluation), physics::robustness(evaluation, &cast)?));
         }
         sections.push((named("Metrics", evaluation), figures::section(evaluation, &cast)));
     }
     sections.push(("Training".into(), training::section(contents, &cast)?));
+    sections.push(("Physics rewards".into(), physics::rewards(&contents.models, &cast)?));
     sections.push(("MSE budget".into(), training::budget(&contents.models, &cast)));
     sections.push(("Preferences".into(), scorer::section(contents)?));
     sections.push(("Data".into(), data::section(contents)));

@@ -169,7 +169,12 @@ impl Run {
         contents.evaluations.push(self.evaluation("evaluate"));
         for row in &contents.evaluations[0].models {
             let blends = [0.0, 1.0, 0.5].into_iter().filter(|_| row.model.starts_with("tuned")).map(blend).collect();
-            contents.models.push(Model { name: row.model.clone(), history: history.clone(), blends });
+            contents.models.push(Model {
+                residuals: Vec::new(),
+                name: row.model.clone(),
+                history: history.clone(),
+                blends,
+            });
         }
         let weights = [("mse", 0.25), ("spectrum", 0.5), ("events", 0.0), ("spectrum", 0.25)].map(weight).into();
         contents.scorers.push(Scorer { name: self.name("scorer"), history, weights });

@@ -83,7 +83,7 @@ pub fn budget(models: &[Model], cast: &Cast) -> Option<Markup> {
             p {
                 "The tuned weights are blended with the base's, from α = 0 (the base) to 1 (fully tuned). The blend "
                 "that is kept has the best score on validation windows among those whose MSE is within the budget. "
-                "The score is the ranking metric, negated where lower is better."
+                "The score is the ranking metric, negated where lower is better, or the reward on new inputs."
             }
             @for (model, _) in kept.iter().filter(|(_, blend)| blend.alpha == 0.0) { (unchanged(&model.name)) }
             div.narrow {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{require, within};
 use super::needs;
-use super::training::{BATCH, TUNING_RATE, TUNING_STEPS, check_batch, check_positive, check_steps};
+use super::training::{BATCH, TUNING_RATE, TUNING_STEPS, check_batch, check_positive, check_steps, keep_blends};
 use crate::engine::{Invalid, Job, Kind, Need};
 use crate::fields::{TRAIN, VALIDATION, Windows};
 use crate::models::{Method, Model, Training};
@@ -102,8 +102,12 @@ impl Kind for Dpo {
         let base = model.parameters.deep_copy()?;
         self.tune(job, &model, &scorer, &windows)?;
         self.spend_budget(job, &model, &base, &scorer, &windows)?;
-        let (from, tuned_for) = (model.digest.clone(), Some(serde_json::to_value(&scorer.metric)?));
-        model.save(Training { method: Method::Dpo, steps: self.steps, batch: self.batch, from, tuned_for }, job.out())
+        let training = Training {
+            tuned_for: Some(serde_json::to_value(&scorer.metric)?),
+            form: serde_json::to_value(&self.objective)?.as_str().map(str::to_owned),
+            ..Training::new(Method::Dpo, self.steps, self.batch, model.digest.clone())
+        };
+        model.save(training, job.out())
     }
 }
 
@@ -131,12 +135,6 @@ impl Dpo {
             ensure!(!job.interrupted(), "interrupted");
             budget::examine(windows, &rows, &network, &scorer.metric)
         };
-        let blends = budget::spend(&model.parameters, base, self.mse_budget, examine)?;
-        if blends[0].kept {
-            job.summary(
-                "No blend scored better than the base within the MSE budget (α = 0), so the model is unchanged.",
-            );
-        }
-        tables::write(job.out(), blends)
+        keep_blends(job, budget::spend(&model.parameters, base, self.mse_budget, examine)?)
     }
 }

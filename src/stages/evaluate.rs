@@ -1,19 +1,23 @@
 //! The `evaluate` stage: metrics with intervals for each model and for persistence, and a verdict on each tuned model.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checks::{MOST_FRAMES, at, at_least_one, require, within};
+use super::entrants::{Entrant, PERSISTENCE};
 use super::named::Named;
 use super::needs;
-use crate::engine::{Input, Invalid, Job, Kind, Need};
-use crate::fields::{Sample, TEST, TRAIN, VALIDATION, Windows};
-use crate::metrics::{Contest, Control, Evaluation, Metric, TRUTH};
-use crate::models::{Forecaster, Method, Model, Persistence, Training};
-use crate::tables::{self, MetricRow, ModelRow};
+use crate::engine::{Invalid, Job, Kind, Need};
+use crate::fields::{Sample, TEST, TRAIN, UNLABELLED, VALIDATION, Windows};
+use crate::metrics::{Contest, Evaluation, Metric, TRUTH, figure};
+use crate::models::{Network, Persistence};
+use crate::tables::{self, MetricRow, RobustnessRow, WindowRow};
+use crate::tune::contender::Contender;
+use crate::tune::guide::Guided;
 
-const PERSISTENCE: &str = "persistence";
 /// Lines of the closing summary; a sweep has more to say than belongs there.
 const MOST_SUMMARISED: usize = 6;
 
@@ -29,6 +33,16 @@ pub struct Evaluate {
     max_windows: Option<usize>,
     /// Frames to forecast, in place of the windows' own horizon. Beyond it, models go on from their own forecasts.
     horizon: Option<usize>,
+    /// Dropout passes of each model that has dropout, for the metrics that score an ensemble.
+    members: usize,
+    /// Deep ensembles, each of some of the needs: `{ deep = ["a", "b"] }`. In a sweep, a stage stands for all its variants.
+    ensembles: BTreeMap<String, Vec<String>>,
+    /// Also scores each model that was tuned by an equation with this many corrections, as `<model>+corrected`.
+    corrections: usize,
+    /// Also scores each such model with a beam search this wide, as `<model>+search`.
+    beams: usize,
+    /// Levels of white noise on the input, in normalised units, to measure the MSE under.
+    noise: Vec<f64>,
 }
 
 impl Default for Evaluate {
@@ -38,14 +52,13 @@ impl Default for Evaluate {
             splits: None,
             max_windows: None,
             horizon: None,
+            members: 8,
+            ensembles: BTreeMap::new(),
+            corrections: 0,
+            beams: 0,
+            noise: Vec::new(),
         }
     }
-}
-
-struct Entrant<'a> {
-    input: &'a Input,
-    model: Model,
-    training: Training,
 }
 
 impl Kind for Evaluate {
@@ -59,6 +72,9 @@ impl Kind for Evaluate {
         require("splits", self.splits.as_ref().is_none_or(|splits| !splits.is_empty()), "must list at least one")?;
         self.max_windows.into_iter().try_for_each(|most| at_least_one("max_windows", most))?;
         self.horizon.into_iter().try_for_each(|frames| within("horizon", frames, 1..=MOST_FRAMES))?;
+        within("members", self.members, 2..=256).and(within("corrections", self.corrections, 0..=64))?;
+        within("beams", self.beams, 0..=256)?;
+        self.noise.iter().try_for_each(|&level| within("noise", level, 0.0..=100.0))?;
         at("metrics", Metric::check_all(&self.listed()))
     }
 
@@ -86,17 +102,17 @@ impl Kind for Evaluate {
             }
         }
 
-        let (networks, persistence) = (entrants.iter().map(|one| one.model.forecaster()), Persistence(&windows.task));
-        let networks = networks.collect::<Result<Vec<_>>>()?;
-        let names: Vec<_> = entrants.iter().map(|one| one.input.name()).chain([PERSISTENCE]).collect();
+        let networks = entrants.iter().map(|one| one.model.forecaster()).collect::<Result<Vec<_>>>()?;
+        let contenders = self.contenders(&entrants, &networks, &windows)?;
+        let names: Vec<_> = contenders.iter().map(|(name, _)| name.as_str()).collect();
+        let members = if metrics.iter().any(Metric::needs_members) { self.members } else { 0 };
         let forecasts = |samples: &[Sample]| {
             ensure!(!job.interrupted(), "interrupted");
             job.advance(samples.len() as u64);
-            let forecasters = networks.iter().map(|network| network as &dyn Forecaster).chain([&persistence as _]);
-            let forecast = |(one, name): (&dyn Forecaster, _)| {
-                one.forecast(samples).with_context(|| format!("`{name}` cannot forecast"))
+            let forecast = |(name, contender): &(String, Contender)| {
+                contender.forecast(samples, &windows.task, members).with_context(|| format!("`{name}` cannot forecast"))
             };
-            forecasters.zip(&names).map(forecast).collect()
+            contenders.iter().map(forecast).collect()
         };
 
         let frames = windows.task.history + windows.task.horizon;
@@ -120,7 +136,8 @@ impl Kind for Evaluate {
             figures.extend(own_figures);
             comparisons.extend(own_comparisons);
         }
-        evaluation.finish()?;
+        figures.extend(evaluation.finish()?);
+        self.write_robustness(job, &contenders, &windows, &splits)?;
 
         let lines = verdicts.iter().map(|verdict| verdict.statement.clone()).chain(against_persistence(&figures, &mse));
         lines.take(MOST_SUMMARISED).for_each(|line| job.summary(line));
@@ -132,6 +149,60 @@ impl Kind for Evaluate {
 }
 
 impl Evaluate {
+    /// Each model, then its guided forms; the ensembles; and persistence last.
+    fn contenders<'a>(
+        &self,
+        entrants: &'a [Entrant],
+        networks: &'a [Network],
+        windows: &'a Windows,
+    ) -> Result<Vec<(String, Contender<'a>)>> {
+        let mut contenders = Vec::new();
+        for (Entrant { input, law, .. }, network) in entrants.iter().zip(networks) {
+            contenders.push((input.name().to_owned(), Contender::Network(network, law.as_ref())));
+            for (form, corrections, beams) in [("corrected", self.corrections, 0), ("search", 0, self.beams)] {
+                if let Some(law) = law.as_ref().filter(|_| corrections + beams > 0) {
+                    let guided = Guided { network, law, corrections, beams };
+                    contenders.push((format!("{}+{form}", input.name()), Contender::Other(Box::new(guided))));
+                }
+            }
+        }
+        let guided = self.corrections + self.beams == 0 || contenders.len() > entrants.len();
+        ensure!(guided, "`corrections` and `beams` need a model that `ppo` has tuned by an equation");
+        for (name, stages) in &self.ensembles {
+            let taken =
+                [PERSISTENCE, TRUTH].contains(&name.as_str()) || contenders.iter().any(|(other, _)| other == name);
+            ensure!(!taken, "the ensemble `{name}` has the name of another model");
+            for stage in stages {
+                let needed = entrants.iter().any(|one| one.input.stage() == stage);
+                ensure!(needed, "the ensemble `{name}` names `{stage}`, which is not in `needs`");
+            }
+            let chosen =
+                entrants.iter().zip(networks).filter(|(one, _)| stages.iter().any(|stage| stage == one.input.stage()));
+            let members: Vec<_> = chosen.map(|(_, network)| network).collect();
+            ensure!(members.len() > 1, "the ensemble `{name}` needs two models or more");
+            contenders.push((name.clone(), Contender::Ensemble(members)));
+        }
+        contenders.push((PERSISTENCE.to_owned(), Contender::Other(Box::new(Persistence(&windows.task)))));
+        Ok(contenders)
+    }
+
+    fn write_robustness(
+        &self,
+        job: &Job,
+        contenders: &[(String, Contender)],
+        windows: &Windows,
+        splits: &[Vec<&WindowRow>],
+    ) -> Result<()> {
+        let mut table = Vec::new();
+        for (rows, (model, contender)) in splits.iter().flat_map(|rows| contenders.iter().map(move |one| (rows, one))) {
+            for &noise in &self.noise {
+                ensure!(!job.interrupted(), "interrupted");
+                table.push(RobustnessRow { model: model.clone(), ..contender.under_noise(windows, rows, noise)? });
+            }
+        }
+        if table.is_empty() { Ok(()) } else { tables::write(job.out(), table) }
+    }
+
     fn listed(&self) -> Vec<Metric> {
         self.metrics.iter().map(|metric| metric.0.clone()).collect()
     }
@@ -140,7 +211,9 @@ impl Evaluate {
     fn splits(&self, windows: &Windows) -> Result<Vec<String>> {
         let mut splits: Vec<&str> = match &self.splits {
             Some(listed) => listed.iter().map(String::as_str).collect(),
-            None => windows.splits().into_iter().filter(|&split| split != TRAIN).collect(),
+            None => {
+                windows.splits().into_iter().filter(|&split| split != TRAIN && !split.starts_with(UNLABELLED)).collect()
+            }
         };
         splits.sort_by_key(|&split| (split != TEST, split == VALIDATION, split));
         splits.dedup();
@@ -155,55 +228,6 @@ impl Evaluate {
     }
 }
 
-impl<'a> Entrant<'a> {
-    fn load(job: &Job, input: &'a Input, windows: &Windows) -> Result<Self> {
-        ensure!(
-            ![PERSISTENCE, TRUTH].contains(&input.name()),
-            "the tables keep the name `{}` for themselves: rename that stage",
-            input.name()
-        );
-        let model = needs::model(job, input, windows)?;
-        Ok(Self { input, training: model.card.lineage.last().context("the model was never trained")?.clone(), model })
-    }
-
-    /// Of the models that went on from the same base with MSE alone: in a sweep its own variant, and then the fair one
-    /// that trained least.
-    fn control(&self, all: &'a [Self]) -> Control<'a> {
-        let preference = |other: &&Self| {
-            let foreign = other.input.variant().iter().filter(|axis| !self.input.variant().contains(axis)).count();
-            (foreign, other.training.shortfall(&self.training).is_some(), other.training.steps)
-        };
-        let Some(control) =
-            all.iter().filter(|other| other.training.is_control_of(&self.training)).min_by_key(preference)
-        else {
-            return Control::Lacking(
-                "it has no control, a `pretrain` stage that goes on from the same base".to_owned(),
-            );
-        };
-        match control.training.shortfall(&self.training) {
-            Some(shortfall) => Control::Lacking(format!("{} {shortfall}", control.input.name())),
-            None => Control::Fair(control.input.name()),
-        }
-    }
-
-    fn row(&self, all: &[Self], simulated: bool) -> ModelRow {
-        let Training { method, steps, batch, ref from, .. } = self.training;
-        ModelRow {
-            model: self.input.name().to_owned(),
-            architecture: serde_json::json!(self.model.card.architecture)["name"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            parameters: self.model.parameters.count(),
-            method: Method::name(method).to_owned(),
-            steps,
-            batch,
-            parent: all.iter().find(|other| other.model.digest == *from).map(|parent| parent.input.name().to_owned()),
-            simulated,
-        }
-    }
-}
-
 /// Each model's error on the first split, as a share of persistence's.
 fn against_persistence(figures: &[MetricRow], mse: &str) -> Option<String> {
     let split = &figures.first()?.split;
@@ -212,7 +236,7 @@ fn against_persistence(figures: &[MetricRow], mse: &str) -> Option<String> {
     let rows: Vec<_> = figures.iter().filter(whole).collect();
     let (persistence, models) = rows.split_last().filter(|(_, models)| models.len() <= MOST_SUMMARISED)?;
     let share = |row: &&MetricRow| {
-        Some(format!("{} {:.3}", row.model, row.value? / persistence.value.filter(|&error| error > 0.0)?))
+        Some(format!("{} {}", row.model, figure(row.value? / persistence.value.filter(|&error| error > 0.0)?)))
     };
     Some(format!(
         "MSE on {split}, as a share of persistence's: {}.",

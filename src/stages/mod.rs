@@ -4,11 +4,13 @@ mod checks;
 pub mod command;
 pub mod download;
 pub mod dpo;
+mod entrants;
 pub mod evaluate;
 pub mod fit;
 pub mod ingest;
 mod named;
 mod needs;
+pub mod ppo;
 pub mod pretrain;
 pub mod rank;
 pub mod report;
@@ -31,6 +33,7 @@ pub const KINDS: &[Entry] = &[
     Entry::of::<rank::Rank>(),
     Entry::of::<fit::Fit>(),
     Entry::of::<dpo::Dpo>(),
+    Entry::of::<ppo::Ppo>(),
     Entry::of::<evaluate::Evaluate>(),
     Entry::of::<report::Report>(),
     Entry::of::<command::Command>(),

@@ -1,6 +1,6 @@
-//! The `pretrain` stage: a model trained on the mean squared error alone.
+//! The `pretrain` stage: a model trained on its error alone.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,11 +26,13 @@ pub struct Pretrain {
     batch: usize,
     /// The peak of the schedule. By default the backbone's own, 0.005 for most; going on from a model, 0.001.
     learning_rate: Option<f64>,
+    /// Errors beyond this, in normalised units, count linearly: for data with rare, huge ones. Such a stage is no control.
+    huber: Option<f64>,
 }
 
 impl Default for Pretrain {
     fn default() -> Self {
-        Self { model: None, steps: None, batch: BATCH, learning_rate: None }
+        Self { model: None, steps: None, batch: BATCH, learning_rate: None, huber: None }
     }
 }
 
@@ -41,17 +43,27 @@ impl Kind for Pretrain {
     const SEEDED: bool = true;
     const ON_DEVICE: bool = true;
 
+    fn fill_in(&mut self, needs: &[&str]) {
+        let (steps, learning_rate) = match needs.contains(&"model") {
+            true => (TUNING_STEPS, TUNING_RATE),
+            false => (2000, self.model.get_or_insert(Named(Architecture::default())).0.learning_rate()),
+        };
+        self.steps.get_or_insert(steps);
+        self.learning_rate.get_or_insert(learning_rate);
+    }
+
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
         self.model.iter().try_for_each(|model| at("model", model.0.check()))?;
         self.steps.into_iter().try_for_each(check_steps)?;
         self.learning_rate.into_iter().try_for_each(|rate| check_positive("learning_rate", rate))?;
+        self.huber.into_iter().try_for_each(|limit| check_positive("huber", limit))?;
         check_batch(self.batch)
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let windows = needs::windows(job)?;
         let architecture = self.model.as_ref().map(|model| model.0.clone());
-        let (model, steps, learning_rate) = match job.inputs("model").first() {
+        let model = match job.inputs("model").first() {
             Some(parent) => {
                 let model = needs::model(job, parent, &windows)?;
                 let same = architecture.is_none_or(|given| given == model.card.architecture);
@@ -60,24 +72,22 @@ impl Kind for Pretrain {
                     "`model` differs from the backbone of `{}`, which this goes on from: leave it out",
                     parent.name()
                 );
-                (model.renormalised(&windows.task), TUNING_STEPS, TUNING_RATE)
+                model.renormalised(&windows.task)
             }
             None => {
-                let architecture = architecture.unwrap_or_default();
-                let rate = architecture.learning_rate();
-                (Model::new(architecture, windows.task.clone(), job.seed(), &needs::device(job)?)?, 2000, rate)
+                Model::new(architecture.unwrap_or_default(), windows.task.clone(), job.seed(), &needs::device(job)?)?
             }
         };
+        let (steps, learning_rate) = self.steps.zip(self.learning_rate).context("the defaults were not filled in")?;
         // A method that is fitted to each window, as `darts` is, has nothing to learn.
-        let steps = if model.parameters.count() == 0 { 0 } else { self.steps.unwrap_or(steps) };
-        let schedule = Schedule { steps, learning_rate: self.learning_rate.unwrap_or(learning_rate) };
-        let history =
-            fit(&model.parameters, &mut Pretraining::new(&model, &windows, self.batch, job.seed())?, schedule, job)?;
-        tables::write(job.out(), history)?;
-        let from = model.digest.clone();
-        model.save(
-            Training { method: Method::Pretrain, steps: schedule.steps, batch: self.batch, from, tuned_for: None },
-            job.out(),
-        )
+        let schedule = Schedule { steps: if model.parameters.count() == 0 { 0 } else { steps }, learning_rate };
+        let mut objective = Pretraining::new(&model, &windows, self.batch, self.huber, job.seed())?;
+        tables::write(job.out(), fit(&model.parameters, &mut objective, schedule, job)?)?;
+        let training = Training {
+            form: self.huber.map(|_| "huber".to_owned()),
+            ..Training::new(Method::Pretrain, schedule.steps, self.batch, model.digest.clone())
+        };
+        drop(objective);
+        model.save(training, job.out())
     }
 }

@@ -28,7 +28,7 @@ impl Kind for Rank {
     const NEEDS: &'static [Need] = &[Need::one("windows"), Need::one("candidates")];
 
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
-        at("metric", self.metric.0.check())
+        at("metric", self.metric.0.check_ranks())
     }
 
     fn run(&self, job: &Job) -> Result<()> {

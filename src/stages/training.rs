@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::checks::{require, within};
 use crate::engine::{Invalid, Job};
-use crate::tables::HistoryRow;
+use crate::tables::{self, BlendRow, HistoryRow};
 use crate::train::fit::Supervisor;
 
 /// The defaults of tuning, and so of a control, which must train as long.
@@ -22,6 +22,14 @@ pub fn check_batch(batch: usize) -> Result<(), Invalid> {
 
 pub fn check_positive(key: &str, value: f64) -> Result<(), Invalid> {
     require(key, value > 0.0 && value.is_finite(), format_args!("is {value}, but must be above 0"))
+}
+
+/// Writes the blends that were tried against the MSE budget, and says so if the base was kept.
+pub fn keep_blends(job: &Job, blends: Vec<BlendRow>) -> anyhow::Result<()> {
+    if blends[0].kept {
+        job.summary("No blend scored better than the base within the MSE budget (α = 0), so the model is unchanged.");
+    }
+    tables::write(job.out(), blends)
 }
 
 impl Supervisor for Job<'_> {

@@ -29,6 +29,8 @@ table! {
         truth_sum: Option<f64>,
         /// The sum of the truth's squares, for `nrmse_std`.
         truth_squares: Option<f64>,
+        /// The sum of the squared errors of an ensemble's mean, for `spread_skill`.
+        squared_error: Option<f64>,
         /// Cells where an event was forecast and happened.
         hits: Option<usize>,
         /// Cells where an event happened and was not forecast.
@@ -125,7 +127,7 @@ table! {
         architecture: String,
         /// How many weights it has.
         parameters: usize,
-        /// How its last stage trained it: `pretrain` or `dpo`.
+        /// How its last stage trained it: `pretrain`, `dpo` or `ppo`, with the method's form in brackets.
         method: String,
         /// That stage's steps.
         steps: usize,
@@ -177,5 +179,19 @@ table! {
         upward: bool,
         /// Physical values, row by row; NaN where missing.
         values: Vec<f32>,
+    }
+}
+
+table! {
+    /// A row per model, split and level of white noise added to the history.
+    RobustnessRow("robustness") {
+        /// The model's stage, or `persistence`.
+        model: String,
+        /// The split that was scored.
+        split: String,
+        /// The noise's standard deviation, in normalised units.
+        noise: f64,
+        /// The mean squared error, in physical units.
+        mse: Option<f64>,
     }
 }

@@ -9,10 +9,10 @@ mod row;
 mod tuning;
 
 pub use data::{FrameRow, StatsRow, WindowRow};
-pub use evidence::{ComparisonRow, ExampleRow, MetricRow, ModelRow, ScoreRow, SpectrumRow, VerdictRow};
+pub use evidence::{ComparisonRow, ExampleRow, MetricRow, ModelRow, RobustnessRow, ScoreRow, SpectrumRow, VerdictRow};
 pub use file::{Writer, path, read, write};
 pub use row::Row;
-pub use tuning::{BlendRow, CandidateRow, HistoryRow, PreferenceRow, WeightRow};
+pub use tuning::{BlendRow, CandidateRow, HistoryRow, PreferenceRow, ResidualRow, WeightRow};
 
 /// Every table and column, as JSON Schema.
 pub fn describe() -> serde_json::Value {
@@ -26,6 +26,8 @@ pub fn describe() -> serde_json::Value {
         row::describe::<PreferenceRow>(),
         row::describe::<WeightRow>(),
         row::describe::<BlendRow>(),
+        row::describe::<ResidualRow>(),
+        row::describe::<RobustnessRow>(),
         row::describe::<MetricRow>(),
         row::describe::<ComparisonRow>(),
         row::describe::<VerdictRow>(),

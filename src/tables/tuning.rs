@@ -11,8 +11,14 @@ table! {
         loss: f64,
         /// The batch's mean squared error, in normalised units; null when fitting a scorer.
         mse: Option<f64>,
-        /// The scorer's mean score of the batch, higher being better; null unless tuning.
+        /// The scorer's mean score of the batch, or the weighted reward; higher is better. Null unless tuning.
         score: Option<f64>,
+        /// For `ppo`: the root mean square residual on new inputs, in normalised units.
+        consistency: Option<f64>,
+        /// For `ppo`, if rewarded: the share of the power of noise on the input that reaches the forecast.
+        robustness: Option<f64>,
+        /// For `ppo`, if rewarded: the variance between dropout passes, in normalised units.
+        uncertainty: Option<f64>,
         /// The mean squared error on validation windows, in normalised units, on the steps where it was measured.
         validation: Option<f64>,
         /// The learning rate.
@@ -83,9 +89,34 @@ table! {
         alpha: f64,
         /// The mean squared error on validation windows, as a multiple of the base's.
         mse_ratio: f64,
-        /// The ranking metric on them, negated where lower is better.
+        /// The ranking metric on them, negated where lower is better; for `ppo`, the reward on new inputs.
         score: f64,
         /// Whether this is the blend that was saved.
         kept: bool,
+    }
+}
+
+table! {
+    /// How well the equation describes the validation windows and their forecasts.
+    ResidualRow("residuals") {
+        /// `truth`, `base` or `tuned`.
+        source: String,
+        /// The equation's name.
+        equation: String,
+        /// The median over windows of the root mean square residual, in normalised units.
+        residual: f64,
+    }
+}
+
+impl ResidualRow {
+    /// Given the truth's row and the base's, says if the equation has nothing to teach about these windows.
+    pub fn warning(&self, base: &Self) -> Option<String> {
+        (self.residual >= base.residual).then(|| {
+            format!(
+                "The equation describes the data no better than the model already does: the truth's own residual is {:.2} \
+                 times the base's. Expect no gain on data like the training data.",
+                self.residual / base.residual
+            )
+        })
     }
 }

@@ -12,7 +12,8 @@ use crate::train::step::Gradient;
 
 /// What is minimised. Its answers follow from the step and the weights alone, so a resumed run needs nothing of it.
 pub trait Objective {
-    /// The loss on the batch of a step, counted from 0. The numbers logged are the MSE and then the score, if any.
+    /// The loss on the batch of a step, counted from 0. The numbers logged are the history's `mse`, `score`,
+    /// `consistency`, `robustness` and `uncertainty`, as far as it has them; NaN is none.
     fn gradient(&mut self, step: usize) -> Result<Gradient>;
 
     /// A parameter's learning rate as a multiple of the schedule's. Zero freezes it.
@@ -23,6 +24,11 @@ pub trait Objective {
     /// Brings the weights back to where they are allowed, after a step.
     fn constrain(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether a run can be resumed at this step: not if it needs something that the step before it made.
+    fn resumes_at(&self, _step: usize) -> bool {
+        true
     }
 
     /// The error on validation data. Where there is one, training ends with the weights that had the least.
@@ -89,6 +95,9 @@ pub fn fit(
             take_step(&mut state, parameters, objective, schedule).with_context(|| format!("step {}", step + 1))?;
         supervisor.progress(&row, schedule.steps);
         state.history.push(row);
+        if !objective.resumes_at(step + 1) {
+            continue;
+        }
         let interrupted = supervisor.interrupted();
         if interrupted || checkpoints.due() {
             checkpoints.save(parameters, &state)?;
@@ -127,8 +136,20 @@ fn take_step(
             state.best = Some(parameters.deep_copy()?);
         }
     }
-    let [mse, score] = [0, 1].map(|index| gradient.logged.get(index).copied());
-    Ok(HistoryRow { step: step + 1, loss: gradient.loss, mse, score, validation, learning_rate, gradient_norm })
+    let logged = |index: usize| gradient.logged.get(index).copied().filter(|value| !value.is_nan());
+    let [mse, score, consistency, robustness, uncertainty] = std::array::from_fn(logged);
+    Ok(HistoryRow {
+        step: step + 1,
+        loss: gradient.loss,
+        mse,
+        score,
+        consistency,
+        robustness,
+        uncertainty,
+        validation,
+        learning_rate,
+        gradient_norm,
+    })
 }
 
 fn least_validation(history: &[HistoryRow]) -> Option<(f64, usize)> {

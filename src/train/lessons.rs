@@ -46,8 +46,22 @@ pub struct Attempt<'a> {
     pub forecast: Tensor,
     /// Its share of the whole batch's mean squared error.
     pub mse: Tensor,
+    /// Values that are present in the whole batch's truth.
+    pub present: f64,
     /// Windows in the whole batch.
     pub batch: usize,
+}
+
+impl Attempt<'_> {
+    /// Its share of the mean squared error or, with a limit, of twice Huber's loss.
+    pub fn error(&self, huber: Option<f64>) -> Result<Tensor> {
+        let Some(limit) = huber else { return Ok(self.mse.clone()) };
+        // With w = min(1, limit/|e|) held fixed, Σ w·e² has its gradient, and Σ w(1 − w)·e² is what its value lacks.
+        let (truth, fixed) = (&self.lesson.truth, self.forecast.detach());
+        let weights = truth.hide(&((&fixed - &truth.values)?.abs()?.maximum(limit)?.recip()? * limit)?)?;
+        let lacking = pointwise::squared_error(&fixed, &truth.values, Some(&(&weights * (1.0 - &weights)?)?))?;
+        Ok(((pointwise::squared_error(&self.forecast, &truth.values, Some(&weights))? + lacking)? / self.present)?)
+    }
 }
 
 /// Training batches. Every window is drawn once in each epoch.
@@ -89,6 +103,7 @@ impl<'a> Curriculum<'a> {
                 lesson,
                 mse: (lesson.squared_error(&forecast)? / present)?,
                 forecast,
+                present,
                 batch: rows.len(),
             })?;
             if let Some(penalty) = penalty {

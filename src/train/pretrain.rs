@@ -1,4 +1,4 @@
-//! Training on the mean squared error alone.
+//! Training on the error alone.
 
 use anyhow::Result;
 
@@ -21,16 +21,18 @@ pub struct Pretraining<'a> {
     windows: &'a Windows,
     curriculum: Curriculum<'a>,
     validation: Vec<&'a WindowRow>,
+    huber: Option<f64>,
 }
 
 impl<'a> Pretraining<'a> {
-    pub fn new(model: &'a Model, windows: &'a Windows, batch: usize, seed: u64) -> Result<Self> {
+    pub fn new(model: &'a Model, windows: &'a Windows, batch: usize, huber: Option<f64>, seed: u64) -> Result<Self> {
         let enough = VALIDATION_WINDOWS.max(VALIDATION_CELLS / windows.task.geometry.cells());
         Ok(Self {
             model,
             trainee: model.trainee()?,
             forecaster: model.forecaster()?,
             windows,
+            huber,
             curriculum: Curriculum::new(windows, TRAIN, batch, model.training_seed(seed))?,
             validation: windows.of_split(VALIDATION, Some(enough))?,
         })
@@ -39,7 +41,8 @@ impl<'a> Pretraining<'a> {
 
 impl Objective for Pretraining<'_> {
     fn gradient(&mut self, step: usize) -> Result<Gradient> {
-        let share = |Attempt { mse, .. }: Attempt| Ok(Share { logged: vec![number(&mse)?], loss: mse });
+        let share =
+            |attempt: Attempt| Ok(Share { logged: vec![number(&attempt.mse)?], loss: attempt.error(self.huber)? });
         self.curriculum.gradient(step, (&self.model.parameters, &self.trainee), share)
     }
 

@@ -95,6 +95,13 @@ impl Gradient {
         })
     }
 
+    /// With `factor` times the other's tensors added. The loss and the logged numbers stay its own.
+    pub fn plus_scaled(self, other: Self, factor: f64) -> Result<Self> {
+        let scaled = other.tensors.into_iter().map(|(name, tensor)| Ok((name, (tensor * factor)?)));
+        let logged = vec![0.0; self.logged.len()];
+        self.plus(Self { loss: 0.0, logged, tensors: scaled.collect::<Result<_>>()? })
+    }
+
     fn plus(mut self, other: Self) -> Result<Self> {
         ensure!(self.logged.len() == other.logged.len(), "every micro-batch must log the same numbers");
         self.loss += other.loss;

@@ -2,13 +2,13 @@
 //! those whose MSE there is within the budget. α = 0 always is, so tuning cannot make a model much worse.
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use crate::fields::Windows;
-use crate::metrics::{Better, Metric, Panel, Scoreboard, Sequence, judges};
-use crate::models::Forecaster;
+use crate::metrics::{Better, Metric, pooled};
+use crate::models::Network;
 use crate::tables::{BlendRow, WindowRow};
 use crate::tensor::Parameters;
+use crate::tune::contender::Contender;
 
 const ALPHAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 /// Further blends tried in search of the point where the budget is crossed.
@@ -16,24 +16,12 @@ const REFINEMENTS: usize = 2;
 
 /// A forecaster's mean squared error, each channel's in its own standard deviations, and its value of `metric`, negated
 /// if lower is better. The metric judges, not the scorer: a scorer that only approximates it can be pleased by a loss.
-pub fn examine(
-    windows: &Windows,
-    rows: &[&WindowRow],
-    forecaster: &dyn Forecaster,
-    metric: &Metric,
-) -> Result<(f64, f64)> {
-    let task = &windows.task;
-    let panel = Panel::new(&[Metric::mse(), metric.clone()], &task.state, task.horizon);
-    let judges = judges(&panel, windows, rows)?;
-    let score = |row: &&WindowRow| {
-        let [forecast, truth] = [forecaster.forecast(&[windows.sample(row)?])?.remove(0), windows.truth(row)?]
-            .map(|values| Sequence::from_channels_last(&values, task.horizon, task.state.len()));
-        Ok(judges[row.data.as_str()].score(&forecast, &truth))
-    };
-    let mut board = Scoreboard::new(&panel, "", &[""]);
-    rows.par_iter().map(score).collect::<Result<Vec<_>>>()?.into_iter().for_each(|scores| board.add(0, 0, scores));
-    let mut figures = board.metrics().into_iter().filter(|row| row.lead.is_none()).map(|row| row.value);
-    let by_channel = task.state.iter().zip(figures.by_ref().skip(1));
+pub fn examine(windows: &Windows, rows: &[&WindowRow], network: &Network, metric: &Metric) -> Result<(f64, f64)> {
+    let (task, contender) = (&windows.task, Contender::Network(network, None));
+    let figures =
+        pooled(&[Metric::mse(), metric.clone()], windows, rows, |samples| contender.forecast(&samples, task, 0))?;
+    let mut figures = figures.into_iter().filter(|row| row.lead.is_none()).map(|row| row.value);
+    let by_channel = task.state.iter().filter(|channel| !channel.input_only).zip(figures.by_ref().skip(1));
     let error = by_channel.map(|(channel, error)| error.unwrap_or(0.0) / f64::from(channel.scale).powi(2)).sum();
     let sign = if metric.better() == Better::Lower { -1.0 } else { 1.0 };
     Ok((error, figures.next().flatten().map_or(f64::NEG_INFINITY, |value| sign * value)))

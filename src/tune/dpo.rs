@@ -59,7 +59,7 @@ impl<'a> Tuning<'a> {
         self.curriculum.gradient(
             step,
             (&self.model.parameters, &self.trainee),
-            |Attempt { lesson, forecast, mse, batch }| {
+            |Attempt { lesson, forecast, mse, batch, .. }| {
                 let score = (scorer.total(&forecast, &lesson.truth)? / batch as f64)?;
                 let logged = vec![number(&mse)?, number(&score)?];
                 Ok(Share { loss: (mse.affine(error_weight, 0.0)? - score.affine(score_weight, 0.0)?)?, logged })

@@ -140,7 +140,7 @@ fn thresholds(windows: &Windows, rows: &[&WindowRow]) -> Result<[f64; 4]> {
             truth.iter().zip(windows.task.state.iter().cycle()).map(|(&value, channel)| channel.normalise(value).abs());
         // Rain is mostly dry, and its quantiles would otherwise all be zero.
         let wet: Vec<f32> = normalised.filter(|&size| size > 0.0).collect();
-        sizes.extend(wet.iter().step_by(wet.len() / SAMPLED.1 | 1));
+        sizes.extend(wet.iter().step_by((wet.len() / SAMPLED.1) | 1));
     }
     sizes.sort_by(f32::total_cmp);
     Ok(QUANTILES

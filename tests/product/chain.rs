@@ -68,7 +68,7 @@ fn convection_goes_through_to_a_verdict_and_reruns_only_what_changed() {
     let by_ssim = sandbox.run(CHAIN, &["--set", "pairs.metric=ssim"]);
     assert_eq!(by_ssim.stages("ran"), ["evaluate", "pairs", "report", "scorer", "tuned"]);
     assert_eq!(table::<VerdictRow>(&sandbox, "chain/evaluate")[0].metric.as_deref(), Some("ssim"));
-    assert_eq!(sandbox.run(CHAIN, &[]).stages("ran"), [""; 0]);
+    assert_eq!(sandbox.run(CHAIN, &["--set", "base.learning_rate=0.005"]).stages("ran"), [""; 0]);
 
     sandbox.flowtune(&["show", CHAIN, "pairs"]).exits(0).says("preferences.parquet").says("winner_score");
     let count = "SELECT count(*) AS n, '=1+1' AS text FROM candidates_candidates";

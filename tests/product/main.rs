@@ -14,6 +14,7 @@ mod engine_trials;
 mod engine_upkeep;
 mod formats;
 mod particles;
+mod physics;
 mod predict;
 mod published;
 mod real_files;

@@ -20,7 +20,8 @@ fn each_gives_its_statistics() {
     let (none, runs, images) = (String::new, named("y", "trajectory time x"), named("y", "trajectory y x"));
     // The settings; trajectories, steps and shape; the least, greatest and mean value; the missing cells.
     #[rustfmt::skip]
-    let cases: [(&str, String, &[usize], [f64; 3], usize); 18] = [
+    type Case = (&'static str, String, &'static [usize], [f64; 3], usize);
+    let cases: [Case; 18] = [
         ("netcdf/ostia_monthly.nc", none(), &[1, 54, 18, 432], [289.1523, 304.3504, 300.8084], 110_970),
         ("netcdf/nemo_*.nc", none(), &[1, 1, 330, 360], [-2.058_408, 34.45331, 14.12744], 53617),
         ("netcdf/test_stageiv_xyt.nc", none(), &[1, 23, 118, 87], [0.0, 163.75, 4.143_009], 0),

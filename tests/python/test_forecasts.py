@@ -24,7 +24,7 @@ def test_xarray_opens_a_forecast_with_its_coordinates(
         assert np.array_equal(velocity["y"], file["dimensions/y"])
         assert np.allclose(velocity["time"][7], file["dimensions/time"][6:9])
         errors = ((velocity.to_numpy() - file["t1_fields/velocity"][:, 6:9].swapaxes(2, 3)) ** 2).mean((1, 2, 3, 4))
-    scored = duckdb.sql(f"""
+    scored = duckdb.execute(f"""
         SELECT trajectory, value FROM '{run}/evaluate/scores.parquet' JOIN '{run}/windows/windows.parquet' USING ("window")
         WHERE model = 'tuned' AND metric = 'mse' AND lead IS NULL AND channel IS NULL AND start = 4""").fetchall()
     assert len(scored) == 6

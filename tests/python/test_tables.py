@@ -15,7 +15,7 @@ WHOLE = "split = 'test' AND lead IS NULL AND channel IS NULL"
 
 def reported(run: Path, metric: str) -> dict[str, float]:
     query = f"SELECT model, value FROM '{run}/evaluate/metrics.parquet' WHERE metric = '{metric}' AND {WHOLE}"
-    return dict(duckdb.sql(query).fetchall())
+    return dict(duckdb.execute(query).fetchall())
 
 
 def test_every_table_opens_and_has_the_columns_of_its_schema(run: Path) -> None:
@@ -46,7 +46,7 @@ def test_sql_over_scores_gives_the_reported_figure(run: Path, metric: str, rows:
             SELECT model, {formula} AS figure FROM '{run}/evaluate/scores.parquet'
             WHERE metric LIKE '{rows}' AND {WHOLE} GROUP BY model, metric
         ) GROUP BY model"""
-    rebuilt = dict(duckdb.sql(query).fetchall())
+    rebuilt = dict(duckdb.execute(query).fetchall())
     assert len(rebuilt) == 4
     assert rebuilt == pytest.approx(reported(run, metric), rel=1e-12)
 

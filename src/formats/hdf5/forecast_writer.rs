@@ -38,7 +38,9 @@ struct Scale {
 
 impl ForecastWriter {
     pub fn create(path: &Path, layout: &Layout, trajectories: usize, leads: usize) -> Result<Self> {
-        let file = File::with_options().with_fapl(|access| access.file_locking(false)).create(path)?;
+        // Unbuffered: HDF5 crashes later if a buffered write fails, on a full disk, while an array is being closed.
+        let file =
+            File::with_options().with_fapl(|access| access.file_locking(false).sieve_buf_size(0)).create(path)?;
         let counted = |name: &str, numbers: std::ops::Range<usize>| Scale {
             name: name.to_owned(),
             values: numbers.map(|number| number as f64).collect(),

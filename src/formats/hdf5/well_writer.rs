@@ -37,9 +37,10 @@ impl WellWriter {
     ) -> Result<Self> {
         let particles = [Axis::new(&Dim::Particle.to_string(), layout.geometry.cells(), Boundary::Open)];
         let axes: Vec<_> = layout.geometry.axes().unwrap_or(&particles).iter().rev().collect();
+        // Unbuffered: HDF5 crashes later if a buffered write fails, on a full disk, while an array is being closed.
         let file = File::with_options()
             .with_fcpl(|creation| creation.obj_track_times(false))
-            .with_fapl(|access| access.file_locking(false))
+            .with_fapl(|access| access.file_locking(false).sieve_buf_size(0))
             .create(path)?;
         text(&file, "dataset_name", name)?;
         text(&file, "grid_type", "cartesian")?;
