@@ -1,19 +1,40 @@
 //! The list of metrics, as a pipeline file names them, and a set of them made ready for one grid.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sequence::Sequence;
 use super::spectrum::SpectrumOptions;
-use super::tally::{Better, Formula, Reading, Tally, slices};
-use super::{csi, ensemble, pointwise, rel_l2, shift, spectral_error, ssim};
+use super::tally::{Better, Formula, Reading, Slice, Tally, slices};
+use super::{
+    bounds, conservation, csi, divergence, ensemble, kinetic_energy, pointwise, rel_l2, shift, spectral_error, ssim,
+};
 use crate::fields::{Channel, Geometry};
 use crate::tables::ScoreRow;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "name", rename_all = "snake_case")]
-enum Named {
+/// The axes that a velocity's components point along, in the order in which `variables` lists them.
+const COMPONENTS: [&str; 3] = ["x", "y", "z"];
+
+macro_rules! named {
+    ($($(#[$about:meta])* $name:ident($options:ty),)*) => {
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(tag = "name", rename_all = "snake_case")]
+        enum Named {
+            $($(#[$about])* $name($options),)*
+        }
+
+        impl Named {
+            fn definition(&self) -> &dyn Definition {
+                match self {
+                    $(Self::$name(options) => options,)*
+                }
+            }
+        }
+    };
+}
+
+named! {
     /// Mean squared error.
     Mse(pointwise::Mse),
     /// Root mean squared error over the truth's standard deviation.
@@ -28,6 +49,14 @@ enum Named {
     SpectrumMape(spectral_error::SpectrumMape),
     /// Root mean square of the energy spectrum's error in decibels.
     LogSpectralDistance(spectral_error::LogSpectralDistance),
+    /// The mean size of the velocity's divergence, beside the truth's.
+    Divergence(divergence::Divergence),
+    /// The relative error of the mean kinetic energy.
+    KineticEnergy(kinetic_energy::KineticEnergy),
+    /// The error of each variable's spatial mean, in standard deviations.
+    Conservation(conservation::Conservation),
+    /// The share of cells outside given or declared bounds.
+    Bounds(bounds::OutOfBounds),
     /// Continuous ranked probability score of an ensemble.
     Crps(ensemble::Crps),
     /// An ensemble's spread over its error, beside each of the two.
@@ -36,24 +65,6 @@ enum Named {
     RegressionEce(ensemble::RegressionEce),
     /// How well the variance and the residual tell each further split from `test`.
     Auroc(shift::Auroc),
-}
-
-impl Named {
-    fn definition(&self) -> &dyn Definition {
-        match self {
-            Self::Mse(metric) => metric,
-            Self::NrmseStd(metric) => metric,
-            Self::RelL2(metric) => metric,
-            Self::Ssim(metric) => metric,
-            Self::Csi(metric) => metric,
-            Self::SpectrumMape(metric) => metric,
-            Self::LogSpectralDistance(metric) => metric,
-            Self::Crps(metric) => metric,
-            Self::SpreadSkill(metric) => metric,
-            Self::RegressionEce(metric) => metric,
-            Self::Auroc(metric) => metric,
-        }
-    }
 }
 
 /// From a forecast and its truth, which lack the same cells, to a breakdown for each of the metric's parts.
@@ -69,6 +80,16 @@ pub(super) trait Definition {
     fn readings(&self, label: &str) -> Vec<Reading>;
 
     fn measure(&self, geometry: &Geometry, channels: &[Channel]) -> Result<Measure>;
+
+    /// Whether its breakdowns have a tally for this slice.
+    fn has(&self, _: Slice) -> bool {
+        true
+    }
+
+    /// Whether it covers a velocity alone, each of whose channels then says which axis it points along.
+    fn of_velocity(&self) -> bool {
+        false
+    }
 
     fn spectrum(&self) -> Option<&SpectrumOptions> {
         None
@@ -87,7 +108,7 @@ pub struct Metric {
     /// Its name in the tables. A metric that is used twice needs one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     label: Option<String>,
-    /// The variables that it covers; by default all that are forecast.
+    /// The variables that it covers; by default all that are forecast, or for a metric of the velocity, the vector.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     variables: Option<Vec<String>>,
 }
@@ -175,16 +196,43 @@ impl Metric {
     }
 
     pub(super) fn covers(&self, channel: &Channel) -> bool {
-        !channel.input_only && self.variables.as_ref().is_none_or(|names| names.contains(&channel.variable))
+        let is_component = channel.along.as_deref().is_some_and(|axis| COMPONENTS.contains(&axis));
+        let by_default = is_component || !self.named.definition().of_velocity();
+        !channel.input_only && self.variables.as_ref().map_or(by_default, |names| names.contains(&channel.variable))
     }
 
     /// The channels that it covers, and its measure of them alone.
     fn measure(&self, geometry: &Geometry, channels: &[Channel]) -> Result<(Vec<usize>, Measure)> {
         self.variables.iter().try_for_each(|names| Channel::chosen(channels, names).map(drop))?;
         let covered: Vec<_> = (0..channels.len()).filter(|&index| self.covers(&channels[index])).collect();
-        ensure!(!covered.is_empty(), "none of its `variables` is among the windows' `targets`");
-        let own: Vec<_> = covered.iter().map(|&index| channels[index].clone()).collect();
+        let mut own: Vec<_> = covered.iter().map(|&index| channels[index].clone()).collect();
+        if self.named.definition().of_velocity() {
+            self.orient(&mut own)?;
+        }
+        ensure!(!own.is_empty(), "none of its `variables` is among the windows' `targets`");
         Ok((covered, self.named.definition().measure(geometry, &own)?))
+    }
+
+    /// Refuses channels that are not one velocity, and gives scalars their axes.
+    fn orient(&self, channels: &mut [Channel]) -> Result<()> {
+        if let Some(vector) = channels.iter().find(|channel| channel.along.is_some()) {
+            if let Some(other) = channels.iter().find(|channel| channel.variable != vector.variable) {
+                bail!("`{}` and `{}` are not one velocity: name it in `variables`", vector.variable, other.variable);
+            }
+            return Ok(());
+        }
+        let listed = self.variables.as_ref();
+        let listed =
+            listed.context("no variable is a vector: list the velocity's x, y and z components in `variables`")?;
+        ensure!(
+            channels.len() <= 3,
+            "a velocity has at most 3 components, and its `variables` have {}",
+            channels.len()
+        );
+        let mut in_order: Vec<_> = channels.iter_mut().collect();
+        in_order.sort_by_key(|channel| listed.iter().position(|name| *name == channel.variable));
+        in_order.into_iter().zip(COMPONENTS).for_each(|(channel, axis)| channel.along = Some(axis.to_owned()));
+        Ok(())
     }
 
     pub(super) fn readings(&self) -> Vec<Reading> {
@@ -220,6 +268,7 @@ impl Panel {
     pub(super) fn slices(&self, metric: &Metric) -> impl Iterator<Item = (Option<usize>, Option<String>)> {
         let covered: Vec<_> = self.channels.iter().filter(|channel| metric.covers(channel)).collect();
         slices(self.leads, covered.len())
+            .filter(|&slice| metric.named.definition().has(slice))
             .map(move |(lead, channel)| (lead.map(|lead| lead + 1), channel.map(|index| covered[index].name.clone())))
     }
 

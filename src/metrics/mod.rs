@@ -1,13 +1,20 @@
 //! Scores of a forecast against the truth, in physical units.
 
 mod blocks;
+mod bounds;
+mod conservation;
 mod csi;
+mod derivative;
+mod divergence;
 mod ensemble;
 mod evaluation;
 mod exhibits;
 #[cfg(test)]
 mod golden;
+mod kinetic_energy;
 mod metric;
+#[cfg(test)]
+mod physical_tests;
 mod pointwise;
 mod rel_l2;
 mod scoreboard;
@@ -16,7 +23,10 @@ mod shift;
 mod spectral_error;
 mod spectrum;
 mod ssim;
+mod sums;
 mod tally;
+#[cfg(test)]
+mod testing;
 mod verdict;
 
 pub use evaluation::{Evaluation, TRUTH, judges, pooled};

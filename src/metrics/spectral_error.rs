@@ -56,9 +56,7 @@ impl<E: SpectralError> Definition for E {
 
     /// Leaving shells out would hide spurious energy there, so its share of the truth's energy is reported too.
     fn readings(&self, label: &str) -> Vec<Reading> {
-        let spurious =
-            Reading { parts: 1..2, better: None, ..Reading::error(&format!("{label}_spurious"), Formula::Mean) };
-        vec![Reading::error(label, Formula::Mean), spurious]
+        vec![Reading::error(label, Formula::Mean), Reading::companion(&format!("{label}_spurious"), Formula::Mean, 1)]
     }
 
     fn measure(&self, geometry: &Geometry, _: &[Channel]) -> Result<Measure> {

@@ -22,6 +22,16 @@ impl Tally {
     pub fn of(term: Option<f64>) -> Self {
         Self { sum: term.unwrap_or(0.0), count: usize::from(term.is_some()), ..Self::default() }
     }
+
+    /// One term of a mean, unless it came of dividing by zero.
+    pub fn finite(term: f64) -> Self {
+        Self::of(term.is_finite().then_some(term))
+    }
+
+    /// Some terms of a mean.
+    pub fn sum(sum: f64, count: usize) -> Self {
+        Self { sum, count, ..Self::default() }
+    }
 }
 
 impl Add for Tally {
@@ -68,6 +78,12 @@ pub fn breakdown(planes: &[Tally], channels: usize) -> Vec<Tally> {
     let leads = planes.len() / channels;
     let total = |slice| planes_in(slice, leads, channels).fold(Tally::default(), |total, plane| total + planes[plane]);
     slices(leads, channels).map(total).collect()
+}
+
+/// The breakdown of a metric that has leads but no channels.
+pub fn whole_then_each(mut leads: Vec<Tally>) -> Vec<Tally> {
+    leads.insert(0, leads.iter().copied().fold(Tally::default(), Add::add));
+    leads
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -149,6 +165,11 @@ impl Reading {
     /// An error, from a metric's first breakdown.
     pub fn error(name: &str, formula: Formula) -> Self {
         Self { name: name.to_owned(), formula, parts: 0..1, better: Some(Better::Lower), limits: 0.0..=f64::INFINITY }
+    }
+
+    /// A figure that is neither better nor worse for being high, from one breakdown.
+    pub fn companion(name: &str, formula: Formula, part: usize) -> Self {
+        Self { parts: part..part + 1, better: None, ..Self::error(name, formula) }
     }
 
     /// Parts that are undefined are left out.
