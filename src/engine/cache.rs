@@ -7,6 +7,7 @@
 //! pins/         the keys that each living run uses, which `gc` leaves alone
 //! shown/        the keys that run folders elsewhere link to, which `gc` also leaves
 //! stamps/       remembered digests of users' files
+//! weights/      pretrained networks, by digest
 //! aside/        damaged results, until `gc`
 //! ```
 
@@ -80,7 +81,7 @@ impl Cache {
         if format.exists() {
             disk::check_format(disk::read_json(&format)?, root)?;
         }
-        for part in ["results", "work", "locks", "pins", "shown", "stamps", "aside"] {
+        for part in ["results", "work", "locks", "pins", "shown", "stamps", "weights", "aside"] {
             disk::make_folder(&cache.root.join(part), cache.mode)?;
         }
         if !format.exists() {

@@ -81,6 +81,7 @@ impl Task<'_> {
         let job = Job {
             out: attempt.join("out"),
             checkpoint_dir,
+            weights_dir: cache.root.join("weights"),
             folder: &stage.folder,
             inputs: stage.needs.iter().map(|&need| self.input(stage, need)).collect(),
             files: stage.sources.matches(),

@@ -70,6 +70,7 @@ pub enum Progress<'a> {
 pub struct Job<'a> {
     pub(super) out: PathBuf,
     pub(super) checkpoint_dir: PathBuf,
+    pub(super) weights_dir: PathBuf,
     pub(super) folder: &'a Path,
     pub(super) inputs: Vec<Input>,
     pub(super) files: &'a [SourceFile],
@@ -92,6 +93,11 @@ impl Job<'_> {
     /// A kill can come mid-write, so write to another name there and rename.
     pub fn checkpoint_dir(&self) -> &Path {
         &self.checkpoint_dir
+    }
+
+    /// A folder that all stages share, for pretrained networks. A stage reads only files whose digest is in its key.
+    pub fn weights_dir(&self) -> &Path {
+        &self.weights_dir
     }
 
     /// The folder of the pipeline file that gave the stage its kind.

@@ -8,37 +8,31 @@ use statrs::distribution::{Continuous, ContinuousCDF, Normal};
 
 use super::metric::{Definition, Measure};
 use super::sequence::Sequence;
+use super::sorting::{comparisons, sort};
+use super::sums::{BLOCK, moments, sums};
 use super::tally::{Formula, Reading, Tally, breakdown};
-use crate::fields::{Channel, Geometry};
+use crate::fields::{Channel, Geometry, vectorised};
 
-/// The breakdown of tallies that `add` makes from each cell's members and truth, for each of `parts`.
-pub(super) fn by_cell(
+/// The breakdowns of the tallies that `of_plane` makes from each plane's members and truth, one for each part.
+pub(super) fn by_members(
     forecast: &Sequence,
     truth: &Sequence,
-    parts: usize,
-    add: impl Fn(&mut [Tally], &mut [f64], f64),
+    of_plane: impl Fn(&[&[f32]], &[f32]) -> Vec<Tally>,
 ) -> Vec<Vec<Tally>> {
-    let members = if forecast.members.is_empty() { std::slice::from_ref(forecast) } else { &forecast.members };
-    let (mut planes, mut values) = (Vec::new(), vec![0.0; members.len()]);
-    for (plane, truths) in truth.planes().enumerate() {
-        let mut tallies = vec![Tally::default(); parts];
-        for (cell, &truth) in truths.iter().enumerate().filter(|(_, truth)| !truth.is_nan()) {
-            values
-                .iter_mut()
-                .zip(members)
-                .for_each(|(value, one)| *value = one.values[plane * truths.len() + cell].into());
-            add(&mut tallies, &mut values, truth.into());
-        }
-        planes.push(tallies);
-    }
-    (0..parts)
+    let planes: Vec<_> =
+        truth.planes().enumerate().map(|(plane, own)| of_plane(&forecast.members_of(plane), own)).collect();
+    (0..planes[0].len())
         .map(|part| breakdown(&planes.iter().map(|plane| plane[part]).collect::<Vec<_>>(), truth.channels))
         .collect()
 }
 
-pub(super) fn mean_and_variance(members: &[f64]) -> (f64, f64) {
-    let mean = members.iter().sum::<f64>() / members.len() as f64;
-    (mean, members.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (members.len() - 1).max(1) as f64)
+/// At each cell, s² and μ − y, which is missing where the truth is.
+pub(super) fn variances_and_errors(members: &[&[f32]], truth: &[f32]) -> (Vec<f64>, Vec<f64>) {
+    let (mut errors, mut variances) = moments(members);
+    let share = 1.0 / (members.len() - 1).max(1) as f64;
+    errors.iter_mut().zip(truth).for_each(|(mean, &truth)| *mean -= f64::from(truth));
+    variances.iter_mut().for_each(|scatter| *scatter *= share);
+    (variances, errors)
 }
 
 /// The mean of |xᵢ − y|, less half the mean of |xᵢ − xⱼ|. Of one member it is the absolute error.
@@ -61,18 +55,45 @@ enum CrpsEstimator {
 }
 
 impl Crps {
-    fn of(self, members: &mut [f64], truth: f64) -> f64 {
-        let (count, (mean, variance)) = (members.len() as f64, mean_and_variance(members));
-        if self.estimator == CrpsEstimator::Gaussian && variance > 0.0 {
-            let (z, normal) = ((truth - mean) / variance.sqrt(), Normal::standard());
-            return variance.sqrt()
-                * (z * (2.0 * normal.cdf(z) - 1.0) + 2.0 * normal.pdf(z) - 0.5 * std::f64::consts::FRAC_2_SQRT_PI);
+    fn of_plane(self, members: &[&[f32]], truth: &[f32]) -> Tally {
+        let count = members.len() as f64;
+        let others = match self.estimator {
+            CrpsEstimator::Gaussian => {
+                let (variances, errors) = variances_and_errors(members, truth);
+                let ([sum], cells) =
+                    sums(&variances, &errors, |variance, error| [gaussian_crps(variance.sqrt(), error)]);
+                return Tally::sum(sum, cells);
+            }
+            CrpsEstimator::Fair => (count - 1.0).max(1.0),
+            CrpsEstimator::Plain => count,
+        };
+        let (comparisons, mut rows) = (comparisons(members.len()), vec![[0.0; BLOCK]; members.len()]);
+        let mut tally = Tally::default();
+        for (block, truth) in truth.chunks(BLOCK).enumerate() {
+            for (row, member) in rows.iter_mut().zip(members) {
+                row[..truth.len()].copy_from_slice(&member[block * BLOCK..][..truth.len()]);
+            }
+            vectorised(
+                #[inline(always)]
+                || sort(&mut rows, &comparisons),
+            );
+            for (rank, row) in rows.iter().enumerate() {
+                // The gaps between members are a weighted sum of them in order. The weights add up to zero.
+                let weight = (2.0 * rank as f64 + 1.0 - count) / others;
+                let ([sum], cells) = sums(&row[..truth.len()], truth, move |x, y| [(x - y).abs() - weight * (x - y)]);
+                tally += Tally::sum(sum / count, if rank == 0 { cells } else { 0 });
+            }
         }
-        members.sort_unstable_by(f64::total_cmp);
-        let gaps: f64 = members.iter().enumerate().map(|(rank, value)| (2.0 * rank as f64 + 1.0 - count) * value).sum();
-        let others = if self.estimator == CrpsEstimator::Fair { (count - 1.0).max(1.0) } else { count };
-        (members.iter().map(|value| (value - truth).abs()).sum::<f64>() - gaps / others) / count
+        tally
     }
+}
+
+fn gaussian_crps(deviation: f64, error: f64) -> f64 {
+    let (z, normal) = (error / deviation, Normal::standard());
+    if !z.is_finite() {
+        return error.abs();
+    }
+    deviation * (z * (2.0 * normal.cdf(z) - 1.0) + 2.0 * normal.pdf(z) - 0.5 * std::f64::consts::FRAC_2_SQRT_PI)
 }
 
 impl Definition for Crps {
@@ -83,7 +104,7 @@ impl Definition for Crps {
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
         let crps = *self;
         Ok(Box::new(move |forecast, truth| {
-            by_cell(forecast, truth, 1, |tally, members, truth| tally[0] += Tally::of(Some(crps.of(members, truth))))
+            by_members(forecast, truth, |members, truth| vec![crps.of_plane(members, truth)])
         }))
     }
 
@@ -94,33 +115,39 @@ impl Definition for Crps {
 
 /// √((M + 1)/M) times the spread, √mean s², over the skill, the root mean square error of μ. It is 1 when calibrated.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SpreadSkill {}
+#[serde(deny_unknown_fields, default)]
+pub struct SpreadSkill {
+    /// Whether to multiply by √((M + 1)/M).
+    corrected: bool,
+}
+
+impl Default for SpreadSkill {
+    fn default() -> Self {
+        Self { corrected: true }
+    }
+}
 
 impl Definition for SpreadSkill {
     fn readings(&self, label: &str) -> Vec<Reading> {
-        let reading = |name: &str, formula, part: usize| Reading {
-            parts: part..part + 1,
-            better: None,
-            ..Reading::error(name, formula)
-        };
         let companion = |name: &str| if label == "spread_skill" { name.to_owned() } else { format!("{label}_{name}") };
         vec![
-            reading(label, Formula::RootRatio, 0),
-            reading(&companion("spread"), Formula::RootMean, 1),
-            reading(&companion("skill"), Formula::RootMean, 2),
+            Reading::companion(label, Formula::RootRatio, 0),
+            Reading::companion(&companion("spread"), Formula::RootMean, 1),
+            Reading::companion(&companion("skill"), Formula::RootMean, 2),
         ]
     }
 
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
-        let add = |tallies: &mut [Tally], members: &mut [f64], truth: f64| {
-            let (count, (mean, variance)) = (members.len() as f64, mean_and_variance(members));
-            let squared_error = (mean - truth).powi(2);
-            tallies[0] += Tally { squared_error, ..Tally::of(Some(variance * (count + 1.0) / count)) };
-            tallies[1] += Tally::of(Some(variance));
-            tallies[2] += Tally::of(Some(squared_error));
+        let corrected = self.corrected;
+        let of_plane = move |members: &[&[f32]], truth: &[f32]| {
+            let (variances, errors) = variances_and_errors(members, truth);
+            let ([variance, squared_error], cells) =
+                sums(&variances, &errors, |variance, error| [variance, error * error]);
+            let correction = if corrected { 1.0 + 1.0 / members.len() as f64 } else { 1.0 };
+            let ratio = Tally { squared_error, ..Tally::sum(variance * correction, cells) };
+            vec![ratio, Tally::sum(variance, cells), Tally::sum(squared_error, cells)]
         };
-        Ok(Box::new(move |forecast, truth| by_cell(forecast, truth, 3, add)))
+        Ok(Box::new(move |forecast, truth| by_members(forecast, truth, of_plane)))
     }
 
     fn needs_members(&self) -> bool {
@@ -174,24 +201,21 @@ impl Definition for RegressionEce {
             })
         };
         let bounds: Vec<f64> = (0..levels).map(bound).collect();
-        Ok(Box::new(move |forecast, truth| {
+        let of_plane = move |members: &[&[f32]], truth: &[f32]| {
             // Each cell is counted at the first level that covers it, and the counts are then added up the levels.
-            let mut parts = by_cell(forecast, truth, levels, |tallies, members, truth| {
-                let (mean, variance) = mean_and_variance(members);
-                let z = if kind == Coverage::Interval { (mean - truth).abs() } else { mean - truth } / variance.sqrt();
-                tallies[bounds.partition_point(|&bound| bound < z).min(levels - 1)].count +=
-                    usize::from(variance > 0.0);
-            });
-            for slice in 0..parts[0].len() {
-                let (count, mut covered) = (parts.iter().map(|part| part[slice].count).sum::<usize>(), 0);
-                for (level, part) in parts.iter_mut().enumerate() {
-                    covered += part[slice].count;
-                    part[slice] =
-                        Tally { sum: covered as f64 - probability(level) * count as f64, count, ..Tally::default() };
-                }
+            let ((variances, errors), mut firsts) = (variances_and_errors(members, truth), vec![0_usize; levels]);
+            for (&variance, &error) in variances.iter().zip(&errors) {
+                let z = if kind == Coverage::Interval { error.abs() } else { error } / variance.sqrt();
+                firsts[bounds.partition_point(|&bound| bound < z).min(levels - 1)] += usize::from(z.is_finite());
             }
-            parts
-        }))
+            let (count, mut covered) = (firsts.iter().sum::<usize>(), 0);
+            let excess = |(level, first): (usize, usize)| {
+                covered += first;
+                Tally::sum(covered as f64 - probability(level) * count as f64, count)
+            };
+            firsts.into_iter().enumerate().map(excess).collect()
+        };
+        Ok(Box::new(move |forecast, truth| by_members(forecast, truth, &of_plane)))
     }
 
     fn needs_members(&self) -> bool {

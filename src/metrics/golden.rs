@@ -1,83 +1,230 @@
-//! Holds each metric to the values that independent libraries gave, in `tests/golden`.
+//! Holds the metrics to every value that independent libraries gave, in `tests/golden`.
 
 use std::collections::HashMap;
 
 use candle_core::{Device, Tensor};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use super::tally::Tally;
-use super::{Metric, Panel, Scoreboard, Sequence, Spectrum};
+use super::divergence::Divergence;
+use super::spectral_error::Shells;
+use super::testing::{judge, velocity};
+use super::tke::{self, Rings};
+use super::{Scoreboard, Sequence, Spectrum};
 use crate::fields::Geometry;
-use crate::fields::testing::{channel, grid};
-use crate::tables::MetricRow;
+use crate::fields::testing::grid;
+use crate::tables::{MetricRow, ScoreRow};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden");
 
+#[derive(Deserialize)]
 struct Case {
-    entry: Value,
+    id: String,
+    metric: String,
+    inputs: HashMap<String, String>,
+    params: Map<String, Value>,
+    expected: Value,
+    rtol: f64,
+    atol: f64,
+    #[serde(skip)]
     tensors: HashMap<String, Tensor>,
 }
 
-fn cases(metric: &str, count: usize) -> Vec<Case> {
+/// The tables that `evaluate` would write.
+struct Tables {
+    metrics: Vec<MetricRow>,
+    /// By sample.
+    scores: Vec<Vec<ScoreRow>>,
+}
+
+#[test]
+fn every_case_gives_every_expected_value() {
     let file: Value = serde_json::from_slice(&std::fs::read(format!("{FOLDER}/metrics.json")).unwrap()).unwrap();
     let tensors = candle_core::safetensors::load(format!("{FOLDER}/metrics.safetensors"), &Device::Cpu).unwrap();
-    let entries = file["cases"].as_array().unwrap().iter().filter(|case| case["metric"] == metric);
-    let cases: Vec<_> = entries.map(|entry| Case { entry: entry.clone(), tensors: tensors.clone() }).collect();
-    assert_eq!(cases.len(), count, "{metric}");
-    cases
+    let cases = Vec::<Case>::deserialize(&file["cases"]).unwrap();
+    assert!(!cases.is_empty());
+    for case in cases {
+        let case = Case { tensors: tensors.clone(), ..case };
+        case.expect(&case.found(), &case.expected);
+    }
 }
 
 impl Case {
-    fn input(&self, name: &str) -> (Vec<Sequence>, Geometry) {
-        let tensor = |name: &str| self.entry["inputs"][name].as_str().map(|name| &self.tensors[name]);
-        let Some(members) = tensor("members").filter(|_| name == "pred") else {
-            return Self::samples(tensor(name).unwrap());
+    /// In the shape of `expected`. A metric that is not known fails, and so does a parameter that it does not take.
+    fn found(&self) -> Value {
+        match self.metric.as_str() {
+            "ssim" => {
+                let tables = self.score(self.options());
+                json!({ "mean": tables.whole("ssim"), "per_frame": tables.by_sample(Tables::by_lead) })
+            }
+            "vrmse" => {
+                let tables = self.score(self.options());
+                json!({ "mean": tables.whole("vrmse"), "per_btc": tables.by_sample(Tables::by_plane) })
+            }
+            "contingency" => self.contingency(),
+            "energy_spectrum" | "energy_spectrum_x" => {
+                let mut options = self.options();
+                options.extend(self.metric.ends_with("_x").then(|| ("along".into(), "x".into())));
+                self.spectra("field", options).into()
+            }
+            "spectrum_mape" => json!({ "percent": self.spectral_error(), "shells_kept": self.shells_kept() }),
+            "log_spectral_distance" => self.spectral_error(),
+            "tke" => {
+                let (samples, geometry) = self.input("field");
+                let means = self.score(self.options()).by_sample(|rows| json!(Tables::row(rows, "tke_truth").value));
+                json!({ "mean_per_sample": means, "sample0_row0": tke::map(&samples[0])[..geometry.shape()[1]] })
+            }
+            "tke_spectrum_tfnet" => {
+                let (samples, geometry) = self.input("field");
+                let rings = Rings::new(&geometry).unwrap();
+                samples.iter().map(|sample| rings.of(sample)).map(|all| all[1..all.len() - 1].to_vec()).collect()
+            }
+            "divergence" => self.divergence(),
+            "spread_skill" => {
+                let (tables, mut plain) = (self.score(self.options()), self.options());
+                plain.insert("corrected".into(), false.into());
+                json!({
+                    "spread": tables.whole("spread"), "skill": tables.whole("skill"),
+                    "ratio": self.score(plain).whole("spread_skill"), "ratio_corrected": tables.whole("spread_skill"),
+                })
+            }
+            "auroc" => {
+                assert!(self.options().is_empty());
+                let values = |name: &str| self.tensors[&self.inputs[name]].to_vec1::<f32>().unwrap();
+                let [usual, shifted] =
+                    ["id", "ood"].map(|name| values(name).into_iter().map(f64::from).collect::<Vec<_>>());
+                super::shift::auroc(&usual, &shifted).into()
+            }
+            name => self.score(self.options()).whole(name),
+        }
+    }
+
+    /// Its parameters, less those that state a convention which is fixed here.
+    fn options(&self) -> Map<String, Value> {
+        let fixed = match self.metric.as_str() {
+            "nrmse_std" | "tke" => json!({ "ddof": 0 }),
+            "vrmse" | "crps" | "spread_skill" | "regression_ece" => json!({ "ddof": 1 }),
+            "rel_l2" => json!({ "eps": 0 }),
+            "auroc" => json!({ "positive": "ood" }),
+            _ => json!({}),
         };
-        let (mut forecasts, geometry) = Self::samples(&members.get(0).unwrap());
-        for member in (0..members.dim(0).unwrap()).map(|member| Self::samples(&members.get(member).unwrap()).0) {
+        self.params.clone().into_iter().filter(|(key, value)| fixed.get(key) != Some(value)).collect()
+    }
+
+    fn contingency(&self) -> Value {
+        let mut options = self.options();
+        let (over, tables) = (options.remove("over").unwrap(), self.score(options));
+        let at = format!("@{}", self.params["threshold"]);
+        let counted = |row: &&ScoreRow| row.metric == format!("contingency{at}") && row.channel.is_none();
+        let (mut found, rows) = (json!({}), || tables.scores.iter().flatten().filter(counted));
+        let leads: Vec<_> = tables.scores[0].iter().filter(counted).map(|row| row.lead).collect();
+        let groups: Vec<(Option<usize>, Option<i64>)> = match over.as_str().unwrap() {
+            "all" => vec![(None, None)],
+            "lead" => leads[1..].iter().map(|&lead| (lead, None)).collect(),
+            "sample" => (0..tables.scores.len()).map(|sample| (None, Some(sample as i64))).collect(),
+            other => panic!("{}: over {other}", self.id),
+        };
+        let mut set = |key: &str, value: &dyn Fn(Option<usize>, Option<i64>) -> Value| {
+            let values: Value = groups.iter().map(|&(lead, sample)| value(lead, sample)).collect();
+            found[key] = if over == "all" { values[0].clone() } else { values };
+        };
+        for (column, key) in ["hits", "misses", "false_alarms", "correct_negatives"].into_iter().enumerate() {
+            set(key, &|lead, sample| {
+                let rows = rows().filter(|row| row.lead == lead && sample.is_none_or(|sample| sample == row.window));
+                let counts = rows.map(|row| [row.hits, row.misses, row.false_alarms, row.correct_negatives][column]);
+                json!(counts.sum::<Option<usize>>())
+            });
+        }
+        for (key, suffix) in [("csi", ""), ("pod", "_pod"), ("far", "_far"), ("bias", "_bias"), ("hss", "_hss")] {
+            set(key, &|lead, sample| {
+                let mut options = self.options();
+                options.remove("over");
+                let metrics = self.score_samples(options, |index| sample.is_none_or(|sample| sample == index)).metrics;
+                let named = |row: &&MetricRow| row.metric == format!("contingency{suffix}") && row.lead == lead;
+                json!(metrics.iter().find(named).unwrap().value)
+            });
+        }
+        found
+    }
+
+    fn spectra(&self, input: &str, options: Map<String, Value>) -> Vec<Vec<f64>> {
+        let (samples, geometry) = self.input(input);
+        let spectrum = Spectrum::new(&serde_json::from_value(options.into()).unwrap(), &geometry).unwrap();
+        samples.iter().map(|sample| spectrum.of(sample)).collect()
+    }
+
+    /// The cases name the default shells, so leaving them out changes nothing.
+    fn spectral_error(&self) -> Value {
+        let (named, mut options) = (self.score(self.options()).whole(&self.metric), self.options());
+        options.remove("shells");
+        assert_eq!(self.score(options).whole(&self.metric), named, "{}", self.id);
+        named
+    }
+
+    fn shells_kept(&self) -> Value {
+        let [first, last] = <[usize; 2]>::deserialize(&self.params["shells"]).unwrap();
+        let kept = |truth: Vec<f64>| {
+            let energies = truth[first..=last].iter().map(|&energy| (energy, energy));
+            Shells::new(energies, self.params["relative_floor"].as_f64().unwrap(), truth[0]).kept.len()
+        };
+        self.spectra("target", self.options()).into_iter().map(kept).collect()
+    }
+
+    fn divergence(&self) -> Value {
+        let ((samples, geometry), tables) = (self.input("field"), self.score(self.options()));
+        let (options, mut rows) = (serde_json::from_value::<Divergence>(self.options().into()).unwrap(), Vec::new());
+        let operator = options.on(&geometry, &velocity(2)).unwrap();
+        operator.each_frame(&samples[0], |map| rows.push(map[..geometry.shape()[1]].to_vec()));
+        assert_eq!(tables.whole("divergence_truth"), tables.whole("divergence"));
+        json!({ "mean_abs": tables.whole("divergence"), "rms": tables.whole("divergence_rms"), "frame0_row0": rows[0] })
+    }
+
+    /// A lone `field` stands for the forecast and the truth.
+    fn input(&self, name: &str) -> (Vec<Sequence>, Geometry) {
+        let tensor = |name: &str| self.inputs.get(name).map(|name| &self.tensors[name]);
+        let Some(members) = tensor("members").filter(|_| name == "pred") else {
+            return samples(tensor(name).or(tensor("field")).unwrap());
+        };
+        let (mut forecasts, geometry) = samples(&members.get(0).unwrap());
+        for member in (0..members.dim(0).unwrap()).map(|member| samples(&members.get(member).unwrap()).0) {
             forecasts.iter_mut().zip(member).for_each(|(forecast, member)| forecast.members.push(member));
         }
         (forecasts, geometry)
     }
 
-    fn samples(tensor: &Tensor) -> (Vec<Sequence>, Geometry) {
-        let (_, leads, channels, height, width) = tensor.dims5().unwrap();
-        let samples = tensor.flatten_from(1).unwrap().to_vec2().unwrap();
-        (samples.into_iter().map(|values| Sequence::new(leads, channels, values)).collect(), grid(&[height, width]))
+    fn score(&self, options: Map<String, Value>) -> Tables {
+        self.score_samples(options, |_| true)
     }
 
-    fn parameters_with(&self, key: &str, value: &str) -> Value {
-        let mut parameters = self.entry["params"].clone();
-        parameters[key] = value.into();
-        parameters
-    }
-
-    /// The rows of `metrics`, and each sample's breakdown of the first part.
-    fn score(&self, metric: Value) -> (Vec<MetricRow>, Vec<Vec<Tally>>) {
+    fn score_samples(&self, mut options: Map<String, Value>, chosen: impl Fn(i64) -> bool) -> Tables {
         let ((forecasts, geometry), (truths, _)) = (self.input("pred"), self.input("target"));
-        let metric: Metric = serde_json::from_value(metric).unwrap();
-        let panel = Panel::new(&[metric], &vec![channel(); truths[0].channels], truths[0].leads);
-        let (judge, mut board) = (panel.judge(&geometry).unwrap(), Scoreboard::new(&panel, "test", &["model"]));
-        let mut samples = Vec::new();
-        for (forecast, truth) in forecasts.iter().zip(&truths) {
+        options.insert("name".into(), self.metric.clone().into());
+        let made = judge(options.into(), &geometry, &velocity(truths[0].channels), truths[0].leads);
+        let (panel, judge) = made.unwrap_or_else(|error| panic!("{}: {error:#}", self.id));
+        let (mut board, mut rows) = (Scoreboard::new(&panel, "test", &["model"]), Vec::new());
+        for (window, (forecast, truth)) in (0..).zip(forecasts.iter().zip(&truths)).filter(|one| chosen(one.0)) {
             let scores = judge.score(forecast, truth);
-            samples.push(scores[0][0].clone());
-            board.add(0, samples.len() - 1, scores);
+            rows.push(panel.rows(&scores, &ScoreRow { window, ..ScoreRow::default() }));
+            board.add(0, rows.len() - 1, scores);
         }
-        (board.metrics(), samples)
+        Tables { metrics: board.metrics(), scores: rows }
     }
 
     fn expect(&self, found: &Value, expected: &Value) {
-        let id = &self.entry["id"];
+        let id = &self.id;
         match (found, expected) {
+            (Value::Object(_), Value::Object(expected)) => {
+                for (key, expected) in expected {
+                    self.expect(found.get(key).unwrap_or_else(|| panic!("{id}: `{key}` is not checked")), expected);
+                }
+            }
             (Value::Array(found), Value::Array(expected)) => {
                 assert_eq!(found.len(), expected.len(), "{id}");
                 found.iter().zip(expected).for_each(|(found, expected)| self.expect(found, expected));
             }
             (Value::Number(found), Value::Number(expected)) => {
                 let (found, expected) = (found.as_f64().unwrap(), expected.as_f64().unwrap());
-                let allowed =
-                    self.entry["atol"].as_f64().unwrap() + self.entry["rtol"].as_f64().unwrap() * expected.abs();
+                let allowed = self.atol + self.rtol * expected.abs();
                 assert!((found - expected).abs() <= allowed, "{id}: {found}, expected {expected}");
             }
             // JSON has no infinity: x/0 is undefined here.
@@ -89,126 +236,31 @@ impl Case {
     }
 }
 
-#[test]
-fn pointwise_errors() {
-    for name in ["mse", "nrmse_std"] {
-        for case in cases(name, 3) {
-            case.expect(&json!(case.score(json!({ "name": name })).0[0].value), &case.entry["expected"]);
-        }
-    }
+fn samples(tensor: &Tensor) -> (Vec<Sequence>, Geometry) {
+    let (_, leads, channels, height, width) = tensor.dims5().unwrap();
+    let samples = tensor.flatten_from(1).unwrap().to_vec2().unwrap();
+    (samples.into_iter().map(|values| Sequence::new(leads, channels, values)).collect(), grid(&[height, width]))
 }
 
-#[test]
-fn relative_errors_by_sample_and_by_frame() {
-    for case in cases("rel_l2", 6) {
-        let metric = json!({ "name": "rel_l2", "over": case.entry["params"]["over"] });
-        case.expect(&json!(case.score(metric).0[0].value), &case.entry["expected"]);
+impl Tables {
+    fn whole(&self, metric: &str) -> Value {
+        json!(self.metrics.iter().find(|row| row.metric == metric).unwrap().value)
     }
-}
 
-#[test]
-fn ssim_in_every_convention() {
-    for case in cases("ssim", 11) {
-        let (rows, samples) = case.score(case.parameters_with("name", "ssim"));
-        case.expect(&json!(rows[0].value), &case.entry["expected"]["mean"]);
-        let by_frame = |tallies: &Vec<Tally>| -> Vec<f64> {
-            let frames = rows.iter().zip(tallies).filter(|(row, _)| row.lead.is_some() && row.channel.is_none());
-            frames.map(|(_, tally)| tally.sum / tally.count as f64).collect()
-        };
-        case.expect(&json!(samples.iter().map(by_frame).collect::<Vec<_>>()), &case.entry["expected"]["per_frame"]);
+    fn by_sample(&self, of: impl Fn(&[ScoreRow]) -> Value) -> Value {
+        self.scores.iter().map(|rows| of(rows)).collect()
     }
-}
 
-#[test]
-fn events_over_all_by_lead_and_by_sample() {
-    use super::tally::Formula::{Bias, Csi, FalseAlarmRatio};
-    for case in cases("contingency", 18) {
-        let (parameters, expected) = (&case.entry["params"], &case.entry["expected"]);
-        let (rows, samples) = case.score(json!({
-            "name": "csi", "thresholds": [parameters["threshold"]], "op": parameters["op"], "max_pool": parameters["max_pool"],
-        }));
-        let total = |slice: usize| samples.iter().fold(Tally::default(), |total, sample| total + sample[slice]);
-        let by_lead =
-            (0..samples[0].len()).filter(|&slice| rows[slice].lead.is_some() && rows[slice].channel.is_none());
-        let tables: Vec<Tally> = match parameters["over"].as_str().unwrap() {
-            "sample" => samples.iter().map(|sample| sample[0]).collect(),
-            "lead" => by_lead.map(total).collect(),
-            _ => vec![total(0)],
-        };
-        let expect = |name: &str, figure: &dyn Fn(Tally) -> Value| {
-            let found: Value = tables.iter().map(|&table| figure(table)).collect();
-            case.expect(if expected[name].is_array() { &found } else { &found[0] }, &expected[name]);
-        };
-        expect("hits", &|table| json!(table.hits));
-        expect("misses", &|table| json!(table.misses));
-        expect("false_alarms", &|table| json!(table.false_alarms));
-        expect("correct_negatives", &|table| json!(table.correct_negatives));
-        for (name, formula) in [("csi", Csi), ("bias", Bias), ("far", FalseAlarmRatio)] {
-            expect(name, &|table| json!(formula.apply(table)));
-        }
+    fn row<'a>(rows: &'a [ScoreRow], metric: &str) -> &'a ScoreRow {
+        rows.iter().find(|row| row.metric == metric).unwrap()
     }
-    for case in cases("csi_mean", 1) {
-        case.expect(&json!(case.score(case.parameters_with("name", "csi")).0[0].value), &case.entry["expected"]);
-    }
-}
 
-#[test]
-fn energy_spectra() {
-    let by_shells = cases("energy_spectrum", 9).into_iter().map(|case| (case.entry["params"].clone(), case));
-    let along_x = cases("energy_spectrum_x", 3).into_iter().map(|case| (case.parameters_with("along", "x"), case));
-    for (options, case) in by_shells.chain(along_x) {
-        let (samples, geometry) = case.input("field");
-        let spectrum = Spectrum::new(&serde_json::from_value(options).unwrap(), &geometry).unwrap();
-        case.expect(&samples.iter().map(|sample| spectrum.of(sample)).collect(), &case.entry["expected"]);
+    fn by_lead(rows: &[ScoreRow]) -> Value {
+        rows.iter().filter(|row| row.lead.is_some() && row.channel.is_none()).map(|row| row.value).collect()
     }
-}
 
-#[test]
-fn spectral_errors_with_and_without_naming_the_shells() {
-    for name in ["spectrum_mape", "log_spectral_distance"] {
-        for case in cases(name, 7) {
-            let expected = case.entry["expected"].get("percent").unwrap_or(&case.entry["expected"]);
-            let mut metric = case.parameters_with("name", name);
-            case.expect(&json!(case.score(metric.clone()).0[0].value), expected);
-            metric["shells"] = Value::Null;
-            case.expect(&json!(case.score(metric).0[0].value), expected);
-        }
+    fn by_plane(rows: &[ScoreRow]) -> Value {
+        let frames = rows.chunk_by(|a, b| a.lead == b.lead).skip(1);
+        frames.map(|frame| frame[1..].iter().map(|row| row.value).collect::<Value>()).collect()
     }
-}
-
-#[test]
-fn what_stands_in_a_missing_cell_changes_no_score() {
-    let case = cases("mse", 3).remove(0);
-    let ((forecasts, geometry), (truths, _)) = (case.input("pred"), case.input("target"));
-    let (mut wild, mut truth) = (forecasts[0].clone(), truths[0].clone());
-    for cell in (30..truth.values.len()).step_by(truth.cells()) {
-        (wild.values[cell], truth.values[cell]) = (1e6, f32::NAN);
-    }
-    let names = ["mse", "nrmse_std", "ssim", "csi", "spectrum_mape", "log_spectral_distance"];
-    let metrics = names.map(|name| serde_json::from_value(json!({ "name": name })).unwrap());
-    let judge = Panel::new(&metrics, &vec![channel(); truth.channels], truth.leads).judge(&geometry).unwrap();
-    let scores = judge.score(&wild, &truth);
-    assert_eq!(scores, judge.score(&forecasts[0], &truth));
-    assert_eq!(scores[0][0][0].count, truth.values.len() - truth.leads * truth.channels);
-}
-
-#[test]
-fn ensembles_and_the_detection_of_shift() {
-    let rows = |case: &Case, name: &str| {
-        let mut metric = case.parameters_with("name", name);
-        metric.as_object_mut().unwrap().remove("ddof");
-        case.score(metric).0
-    };
-    for name in ["crps", "regression_ece"] {
-        cases(name, 3).iter().for_each(|case| case.expect(&json!(rows(case, name)[0].value), &case.entry["expected"]));
-    }
-    let case = cases("spread_skill", 1).remove(0);
-    for (metric, key) in [("spread_skill", "ratio_corrected"), ("spread", "spread"), ("skill", "skill")] {
-        let found = rows(&case, "spread_skill").into_iter().find(|row| row.metric == metric).unwrap();
-        case.expect(&json!(found.value), &case.entry["expected"][key]);
-    }
-    let case = cases("auroc", 1).remove(0);
-    let [usual, shifted] = ["ood.id_score", "ood.ood_score"]
-        .map(|name| case.tensors[name].to_vec1::<f32>().unwrap().into_iter().map(f64::from).collect::<Vec<_>>());
-    case.expect(&json!(super::shift::auroc(&usual, &shifted)), &case.entry["expected"]);
 }

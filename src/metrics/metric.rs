@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::sequence::Sequence;
 use super::spectrum::SpectrumOptions;
 use super::tally::{Better, Formula, Reading, Slice, Tally, slices};
+use super::vision::Vision;
 use super::{
-    bounds, conservation, csi, divergence, ensemble, kinetic_energy, pointwise, rel_l2, shift, spectral_error, ssim,
+    bounds, conservation, contingency, divergence, ensemble, fss, kinetic_energy, perceptual, planewise, pointwise,
+    psnr, rel_l2, shift, spectral_error, ssim, tke,
 };
 use crate::fields::{Channel, Geometry};
 use crate::tables::ScoreRow;
@@ -37,18 +39,46 @@ macro_rules! named {
 named! {
     /// Mean squared error.
     Mse(pointwise::Mse),
+    /// Root mean squared error.
+    Rmse(pointwise::Rmse),
+    /// Mean absolute error.
+    Mae(pointwise::Mae),
     /// Root mean squared error over the truth's standard deviation.
     NrmseStd(pointwise::NrmseStd),
     /// The norm of the error over that of the truth, averaged over forecasts.
     RelL2(rel_l2::RelL2),
+    /// The root mean squared error of each plane, averaged.
+    RmsePdebench(planewise::RmsePdebench),
+    /// The same over the root mean square of the plane's truth.
+    NrmsePdebench(planewise::NrmsePdebench),
+    /// The same over the standard deviation of the plane's truth, as The Well reports.
+    Vrmse(planewise::Vrmse),
+    /// Peak signal-to-noise ratio.
+    Psnr(psnr::Psnr),
     /// Structural similarity.
     Ssim(ssim::Ssim),
+    /// The distance between a frozen pretrained vision network's descriptions of forecast and truth.
+    Perceptual(perceptual::Perceptual),
     /// Critical success index, beside bias and the false alarm ratio.
-    Csi(csi::Csi),
+    Csi(contingency::Csi),
+    /// The same, with SEVIR's six thresholds by default.
+    CsiMean(contingency::CsiMean),
+    /// Probability of detection.
+    Pod(contingency::Pod),
+    /// Heidke skill score.
+    Hss(contingency::Hss),
+    /// The critical success index, beside every other score of its table.
+    Contingency(contingency::Contingency),
+    /// Fractions skill score.
+    Fss(fss::Fss),
     /// Mean absolute percentage error of the energy spectrum.
     SpectrumMape(spectral_error::SpectrumMape),
     /// Root mean square of the energy spectrum's error in decibels.
     LogSpectralDistance(spectral_error::LogSpectralDistance),
+    /// The root mean squared error of the map of turbulent kinetic energy.
+    Tke(tke::Tke),
+    /// The mean absolute percentage error of that map's spectrum, as TF-Net takes it.
+    TkeSpectrumTfnet(tke::TkeSpectrumTfnet),
     /// The mean size of the velocity's divergence, beside the truth's.
     Divergence(divergence::Divergence),
     /// The relative error of the mean kinetic energy.
@@ -186,6 +216,17 @@ impl Metric {
         self.named.definition().spectrum()
     }
 
+    /// The SHA-256 of the weights that it needs, if it scores by a network.
+    pub fn weights(&self) -> Option<&str> {
+        if let Named::Perceptual(perceptual) = &self.named { Some(&perceptual.sha256) } else { None }
+    }
+
+    /// A metric that has [`Self::weights`], with its network and the digest of that.
+    pub fn with_network(&self, sha256: &str, vision: Vision) -> Self {
+        let perceptual = perceptual::Perceptual { sha256: sha256.to_owned(), vision: Some(vision) };
+        Self { named: Named::Perceptual(perceptual), ..self.clone() }
+    }
+
     /// As JSON, with defaults filled in.
     pub(super) fn options(&self) -> String {
         let mut options = serde_json::json!(Self { label: None, ..self.clone() });
@@ -276,7 +317,7 @@ impl Panel {
     pub fn rows(&self, scores: &Scores, forecast: &ScoreRow) -> Vec<ScoreRow> {
         let mut rows = Vec::new();
         for ((metric, readings), parts) in self.metrics.iter().zip(scores) {
-            // These two follow from the counts in the rows of their CSI.
+            // These two follow from the counts in the rows of the score that they stand beside.
             for reading in
                 readings.iter().filter(|one| !matches!(one.formula, Formula::Bias | Formula::FalseAlarmRatio))
             {

@@ -3,23 +3,32 @@
 mod blocks;
 mod bounds;
 mod conservation;
-mod csi;
+mod contingency;
 mod derivative;
 mod divergence;
 mod ensemble;
 mod evaluation;
+mod events;
 mod exhibits;
+mod fourier;
+mod fss;
 #[cfg(test)]
 mod golden;
 mod kinetic_energy;
 mod metric;
+mod perceptual;
 #[cfg(test)]
 mod physical_tests;
+mod planewise;
 mod pointwise;
+#[cfg(test)]
+mod property_tests;
+mod psnr;
 mod rel_l2;
 mod scoreboard;
 mod sequence;
 mod shift;
+mod sorting;
 mod spectral_error;
 mod spectrum;
 mod ssim;
@@ -27,7 +36,9 @@ mod sums;
 mod tally;
 #[cfg(test)]
 mod testing;
+mod tke;
 mod verdict;
+mod vision;
 
 pub use evaluation::{Evaluation, TRUTH, judges, pooled};
 pub use metric::{Judge, Metric, Panel, Scores};
@@ -37,3 +48,4 @@ pub use spectrum::{Spectrum, SpectrumOptions};
 pub use ssim::gaussian_window;
 pub use tally::Better;
 pub use verdict::{Contest, Control, figure};
+pub use vision::{Vision, Weights};

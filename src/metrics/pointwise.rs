@@ -1,11 +1,12 @@
-//! Errors taken cell by cell: `mse` = mean e², and `nrmse_std` = √mse / std(truth), with divisor N.
+//! Errors pooled over every cell: `mse` = mean e², `rmse` = √mse, `mae` = mean |e|, and `nrmse_std` = rmse / std(truth),
+//! with divisor N.
 
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::metric::{Definition, Measure};
-use super::sequence::Sequence;
+use super::sums::by_plane;
 use super::tally::{Formula, Reading, Tally, breakdown};
 use crate::fields::{Channel, Geometry};
 
@@ -19,7 +20,35 @@ impl Definition for Mse {
     }
 
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
-        Ok(Box::new(squared_errors))
+        Ok(mean_of(|p, y| [(p - y) * (p - y)]))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rmse {}
+
+impl Definition for Rmse {
+    fn readings(&self, label: &str) -> Vec<Reading> {
+        vec![Reading::error(label, Formula::RootMean)]
+    }
+
+    fn measure(&self, geometry: &Geometry, channels: &[Channel]) -> Result<Measure> {
+        Mse {}.measure(geometry, channels)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mae {}
+
+impl Definition for Mae {
+    fn readings(&self, label: &str) -> Vec<Reading> {
+        vec![Reading::error(label, Formula::Mean)]
+    }
+
+    fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
+        Ok(mean_of(|p, y| [(p - y).abs()]))
     }
 }
 
@@ -33,26 +62,21 @@ impl Definition for NrmseStd {
     }
 
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
-        Ok(Box::new(squared_errors))
+        Ok(Box::new(|forecast, truth| {
+            let planes = by_plane(forecast, truth, |p, y| [(p - y) * (p - y), y, y * y]);
+            let planes = planes.map(|([sum, truth_sum, truth_squares], count)| Tally {
+                truth_sum,
+                truth_squares,
+                ..Tally::sum(sum, count)
+            });
+            vec![breakdown(&planes.collect::<Vec<_>>(), truth.channels)]
+        }))
     }
 }
 
-fn squared_errors(forecast: &Sequence, truth: &Sequence) -> Vec<Vec<Tally>> {
-    vec![breakdown(&plane_errors(forecast, truth), truth.channels)]
-}
-
-/// The sums of squares of each plane's error and truth.
-pub(super) fn plane_errors(forecast: &Sequence, truth: &Sequence) -> Vec<Tally> {
-    let of_plane = |(forecast, truth): (&[f32], &[f32])| {
-        let mut tally = Tally::default();
-        for (&forecast, &truth) in forecast.iter().zip(truth).filter(|(_, truth)| !truth.is_nan()) {
-            let truth = f64::from(truth);
-            tally.sum += (f64::from(forecast) - truth).powi(2);
-            tally.count += 1;
-            tally.truth_sum += truth;
-            tally.truth_squares += truth * truth;
-        }
-        tally
-    };
-    forecast.planes().zip(truth.planes()).map(of_plane).collect()
+fn mean_of(term: impl Fn(f64, f64) -> [f64; 1] + Copy + Send + Sync + 'static) -> Measure {
+    Box::new(move |forecast, truth| {
+        let planes = by_plane(forecast, truth, term).map(|([sum], count)| Tally::sum(sum, count));
+        vec![breakdown(&planes.collect::<Vec<_>>(), truth.channels)]
+    })
 }

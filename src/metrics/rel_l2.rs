@@ -5,9 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::metric::{Definition, Measure};
-use super::pointwise::plane_errors;
-use super::sequence::Sequence;
-use super::tally::{Formula, Reading, Slice, Tally, planes_in, slices};
+use super::sums::by_plane;
+use super::tally::{Formula, Reading, Tally, breakdown, mean_over_frames};
 use crate::fields::{Channel, Geometry};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,19 +32,15 @@ impl Definition for RelL2 {
 
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
         let over = self.over;
-        Ok(Box::new(move |forecast: &Sequence, truth: &Sequence| {
-            let (planes, leads, channels) = (plane_errors(forecast, truth), truth.leads, truth.channels);
-            let ratio = |slice: Slice| {
-                let total = planes_in(slice, leads, channels).fold(Tally::default(), |sum, plane| sum + planes[plane]);
-                Tally::of((total.truth_squares > 0.0).then(|| (total.sum / total.truth_squares).sqrt()))
-            };
-            let of_slice = |slice: Slice| match (over, slice) {
-                (Over::Frame, (None, channel)) => {
-                    (0..leads).fold(Tally::default(), |sum, lead| sum + ratio((Some(lead), channel)))
-                }
-                _ => ratio(slice),
-            };
-            vec![slices(leads, channels).map(of_slice).collect()]
+        Ok(Box::new(move |forecast, truth| {
+            let planes = by_plane(forecast, truth, |p, y| [(p - y) * (p - y), y * y]);
+            let planes = planes.map(|([sum, truth_squares], _)| Tally { sum, truth_squares, ..Tally::default() });
+            let sums = breakdown(&planes.collect::<Vec<_>>(), truth.channels);
+            let ratio = |all: Tally| (all.truth_squares > 0.0).then(|| (all.sum / all.truth_squares).sqrt());
+            vec![match over {
+                Over::Sample => sums.into_iter().map(ratio).map(Tally::of).collect(),
+                Over::Frame => mean_over_frames(&sums, truth.channels, ratio),
+            }]
         }))
     }
 }

@@ -49,13 +49,21 @@ impl Sequence {
         Cow::Owned(Self { channels: channels.len(), values, members, ..*self })
     }
 
-    /// A copy that also lacks the cells that `other` lacks.
-    pub fn missing_with(&self, other: &Self) -> Self {
-        let values = self.values.iter().zip(&other.values);
-        Self {
-            values: values.map(|(&own, other)| if other.is_nan() { f32::NAN } else { own }).collect(),
-            members: self.members.clone(),
-            ..*self
+    /// The same, but also lacking the cells that `other` lacks.
+    pub fn missing_with(&self, other: &Self) -> Cow<'_, Self> {
+        let pairs = || self.values.iter().zip(&other.values);
+        // A fold has no early exit, and so is vectorised.
+        if !pairs().fold(false, |lacks, (own, other)| lacks | (other.is_nan() & !own.is_nan())) {
+            return Cow::Borrowed(self);
         }
+        let values = pairs().map(|(&own, other)| if other.is_nan() { f32::NAN } else { own }).collect();
+        Cow::Owned(Self { values, members: self.members.clone(), ..*self })
+    }
+
+    /// One plane of each member. A forecast with no members is an ensemble of one.
+    pub fn members_of(&self, plane: usize) -> Vec<&[f32]> {
+        let (members, cells) =
+            (if self.members.is_empty() { std::slice::from_ref(self) } else { &self.members }, self.cells());
+        members.iter().map(|member| &member.values[plane * cells..][..cells]).collect()
     }
 }

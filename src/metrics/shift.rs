@@ -8,8 +8,9 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ensemble::{by_cell, mean_and_variance};
+use super::ensemble::{by_members, variances_and_errors};
 use super::metric::{Definition, Measure};
+use super::sums::sums;
 use super::tally::{Better, Formula, Reading, Tally};
 use crate::fields::{Channel, Geometry, TEST, TRAIN, VALIDATION};
 use crate::tables::{MetricRow, ScoreRow};
@@ -22,18 +23,15 @@ pub struct Auroc {}
 
 impl Definition for Auroc {
     fn readings(&self, _: &str) -> Vec<Reading> {
-        let reading = |(part, name): (usize, &&str)| Reading {
-            parts: part..part + 1,
-            better: None,
-            ..Reading::error(name, Formula::Mean)
-        };
-        SIGNALS.iter().enumerate().map(reading).collect()
+        SIGNALS.iter().enumerate().map(|(part, name)| Reading::companion(name, Formula::Mean, part)).collect()
     }
 
     fn measure(&self, _: &Geometry, _: &[Channel]) -> Result<Measure> {
         Ok(Box::new(|forecast, truth| {
-            let mut parts = by_cell(forecast, truth, 2, |tallies, members, _| {
-                tallies[0] += Tally::of((members.len() > 1).then(|| mean_and_variance(members).1));
+            let mut parts = by_members(forecast, truth, |members, truth| {
+                let (variances, errors) = variances_and_errors(members, truth);
+                let ([variance], cells) = sums(&variances, &errors, |variance, _| [variance]);
+                vec![Tally::sum(variance, if members.len() > 1 { cells } else { 0 }), Tally::default()]
             });
             parts[1][0] = Tally::of(forecast.residual);
             parts

@@ -34,7 +34,7 @@ impl SpectralError for SpectrumMape {
     }
 
     fn of(ratios: &[f64]) -> f64 {
-        100.0 * ratios.iter().map(|ratio| (ratio - 1.0).abs()).sum::<f64>() / ratios.len() as f64
+        mape(ratios)
     }
 }
 
@@ -54,9 +54,8 @@ impl<E: SpectralError> Definition for E {
         self.options().check()
     }
 
-    /// Leaving shells out would hide spurious energy there, so its share of the truth's energy is reported too.
     fn readings(&self, label: &str) -> Vec<Reading> {
-        vec![Reading::error(label, Formula::Mean), Reading::companion(&format!("{label}_spurious"), Formula::Mean, 1)]
+        readings_with_spurious(label)
     }
 
     fn measure(&self, geometry: &Geometry, _: &[Channel]) -> Result<Measure> {
@@ -70,15 +69,7 @@ impl<E: SpectralError> Definition for E {
                     planes_in(slice, leads, channels).map(|plane| planes[plane][shell]).sum()
                 };
                 let shells = spectrum.shells.clone().map(|shell| (in_shell(&forecast, shell), in_shell(&truth, shell)));
-                let shells: Vec<_> = shells.collect();
-                let peak = shells.iter().map(|shell| shell.1).fold(0.0, f64::max);
-                let least = (floor * peak).max(ROUNDING * in_shell(&truth, 0));
-                let (kept, left_out): (Vec<_>, Vec<_>) = shells.into_iter().partition(|shell| shell.1 > least);
-                let ratios: Vec<f64> = kept.iter().map(|(forecast, truth)| forecast / truth).collect();
-                let spurious = left_out.iter().fold(0.0, |sum, shell| sum + shell.0)
-                    / kept.iter().map(|shell| shell.1).sum::<f64>();
-                let term = |value| Tally::of((!kept.is_empty()).then_some(value));
-                (term(error(&ratios)), term(spurious))
+                Shells::new(shells, floor, in_shell(&truth, 0)).tallies(error)
             };
             let (errors, spurious) = slices(leads, channels).map(compare).unzip();
             vec![errors, spurious]
@@ -87,5 +78,41 @@ impl<E: SpectralError> Definition for E {
 
     fn spectrum(&self) -> Option<&SpectrumOptions> {
         Some(self.options())
+    }
+}
+
+pub(super) fn mape(ratios: &[f64]) -> f64 {
+    100.0 * ratios.iter().map(|ratio| (ratio - 1.0).abs()).sum::<f64>() / ratios.len() as f64
+}
+
+/// Leaving shells out would hide spurious energy there, so its share of the truth's energy is reported too.
+pub(super) fn readings_with_spurious(label: &str) -> Vec<Reading> {
+    vec![Reading::error(label, Formula::Mean), Reading::companion(&format!("{label}_spurious"), Formula::Mean, 1)]
+}
+
+/// The forecast's and the truth's energy in each shell, by whether the truth has enough to compare with.
+pub(super) struct Shells {
+    pub kept: Vec<(f64, f64)>,
+    left_out: Vec<(f64, f64)>,
+}
+
+impl Shells {
+    /// `steady` is the truth's energy in the shell of its mean.
+    pub fn new(energies: impl Iterator<Item = (f64, f64)>, relative_floor: f64, steady: f64) -> Self {
+        let shells: Vec<_> = energies.collect();
+        let peak = shells.iter().map(|shell| shell.1).fold(0.0, f64::max);
+        let least = (relative_floor * peak).max(ROUNDING * steady);
+        let (kept, left_out) = shells.into_iter().partition(|shell| shell.1 > least);
+        Self { kept, left_out }
+    }
+
+    /// The error, from Ep/Ey in each kept shell, and the spurious share.
+    pub fn tallies(&self, error: fn(&[f64]) -> f64) -> (Tally, Tally) {
+        let Self { kept, left_out } = self;
+        let ratios: Vec<f64> = kept.iter().map(|(forecast, truth)| forecast / truth).collect();
+        let spurious =
+            left_out.iter().fold(0.0, |sum, shell| sum + shell.0) / kept.iter().map(|shell| shell.1).sum::<f64>();
+        let term = |value| Tally::of((!kept.is_empty()).then_some(value));
+        (term(error(&ratios)), term(spurious))
     }
 }

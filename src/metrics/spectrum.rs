@@ -3,17 +3,17 @@
 
 use std::f64::consts::TAU;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use realfft::{RealFftPlanner, RealToComplex};
-use rustfft::num_complex::Complex64;
-use rustfft::{Fft, FftPlanner};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fourier::{Fourier, fill_with_mean};
 use super::sequence::Sequence;
+use super::sums::moments;
 use crate::fields::{Axis, Geometry};
+
+pub(super) const RELATIVE_FLOOR: f64 = 1e-6;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -53,13 +53,19 @@ enum Window {
 
 impl Default for SpectrumOptions {
     fn default() -> Self {
-        Self { along: None, remove_time_mean: false, window: Window::None, shells: None, relative_floor: 1e-6 }
+        Self {
+            along: None,
+            remove_time_mean: false,
+            window: Window::None,
+            shells: None,
+            relative_floor: RELATIVE_FLOOR,
+        }
     }
 }
 
 impl SpectrumOptions {
     pub(super) fn check(&self) -> Result<()> {
-        ensure!((0.0..1.0).contains(&self.relative_floor), "`relative_floor` must be at least 0 and below 1");
+        check_floor(self.relative_floor)?;
         ensure!(self.shells.is_none_or(|[first, last]| first <= last), "`shells` must be [first, last]");
         Ok(())
     }
@@ -72,15 +78,18 @@ impl SpectrumOptions {
     }
 }
 
+pub(super) fn check_floor(relative_floor: f64) -> Result<()> {
+    ensure!((0.0..1.0).contains(&relative_floor), "`relative_floor` must be at least 0 and below 1");
+    Ok(())
+}
+
 /// A spectrum made ready for one grid.
 pub struct Spectrum {
     /// The wavenumbers to compare.
     pub shells: RangeInclusive<usize>,
     remove_time_mean: bool,
     taper: Option<Vec<f64>>,
-    along_rows: Arc<dyn RealToComplex<f64>>,
-    /// A transform for each further axis that needs one, with that axis's stride among the modes.
-    across_rows: Vec<(Arc<dyn Fft<f64>>, usize)>,
+    fourier: Fourier,
     /// Each mode's shell, and what turns its squared size into energy.
     modes: Vec<(usize, f64)>,
     shell_count: usize,
@@ -106,15 +115,14 @@ impl Spectrum {
         };
 
         let last = axes.len() - 1;
-        let mut mode_shape = geometry.shape();
-        mode_shape[last] = axes[last].size / 2 + 1;
         let across = chosen.iter().filter(|&&axis| axis != last);
-        let transformed_cells = axes[last].size * across.clone().map(|&axis| axes[axis].size).product::<usize>();
+        let fourier = Fourier::new(&geometry.shape(), across.clone().copied());
+        let transformed_cells = axes[last].size * across.map(|&axis| axes[axis].size).product::<usize>();
         let energy = 0.5 / (transformed_cells as f64 * geometry.cells() as f64);
         // A real transform leaves out the mirror image of each mode that has one.
         let images = |index: &ndarray::IxDyn| if (2 * index[last]).is_multiple_of(axes[last].size) { 1.0 } else { 2.0 };
         let modes: Vec<_> =
-            ndarray::indices(&mode_shape[..]).into_iter().map(|at| (shell_of(&at), images(&at) * energy)).collect();
+            ndarray::indices(&fourier.shape[..]).into_iter().map(|at| (shell_of(&at), images(&at) * energy)).collect();
 
         let shell_count = modes.iter().map(|&(shell, _)| shell + 1).max().unwrap_or(0);
         let [first, end] = options.shells.unwrap_or([1, whole_shells.unwrap_or(0)]);
@@ -123,15 +131,11 @@ impl Spectrum {
             "its grid has no shells {first} to {end}: the last is {}",
             shell_count - 1
         );
-        let plan = |&axis: &usize| {
-            (FftPlanner::new().plan_fft_forward(axes[axis].size), mode_shape[axis + 1..].iter().product())
-        };
         Ok(Self {
             shells: first..=end,
             remove_time_mean: options.remove_time_mean,
             taper: (options.window == Window::Hann).then(|| hann(&geometry.shape(), &chosen)),
-            along_rows: RealFftPlanner::new().plan_fft_forward(axes[last].size),
-            across_rows: across.map(plan).collect(),
+            fourier,
             modes,
             shell_count,
         })
@@ -139,14 +143,19 @@ impl Spectrum {
 
     /// The energy in every shell, for each plane. A missing cell takes its plane's mean, and so adds no waves.
     pub fn of_planes(&self, sequence: &Sequence) -> Vec<Vec<f64>> {
-        let mut values: Vec<f64> = sequence.values.iter().map(|&value| value.into()).collect();
-        if self.remove_time_mean {
-            let frame = sequence.channels * sequence.cells();
-            let mut sums = vec![0.0; frame];
-            values.chunks_exact(frame).for_each(|one| sums.iter_mut().zip(one).for_each(|(sum, value)| *sum += value));
-            values.iter_mut().zip(sums.iter().cycle()).for_each(|(value, sum)| *value -= sum / sequence.leads as f64);
-        }
-        values.chunks_exact_mut(sequence.cells()).map(|plane| self.of_plane(plane)).collect()
+        let (planes, mut values) = (sequence.planes().collect::<Vec<_>>(), vec![0.0; sequence.cells()]);
+        let time_mean = |channel: usize| {
+            moments(&planes.iter().copied().skip(channel).step_by(sequence.channels).collect::<Vec<_>>()).0
+        };
+        let time_means: Vec<_> = (0..sequence.channels).filter(|_| self.remove_time_mean).map(time_mean).collect();
+        let of_plane = |(index, plane): (usize, &&[f32])| {
+            values.iter_mut().zip(*plane).for_each(|(wide, &value)| *wide = value.into());
+            if let Some(means) = time_means.get(index % sequence.channels) {
+                values.iter_mut().zip(means).for_each(|(value, mean)| *value -= mean);
+            }
+            self.of_plane(&mut values)
+        };
+        planes.iter().enumerate().map(of_plane).collect()
     }
 
     /// The energy in every shell, summed over channels and averaged over leads.
@@ -158,29 +167,11 @@ impl Spectrum {
     }
 
     fn of_plane(&self, plane: &mut [f64]) -> Vec<f64> {
-        if self.taper.is_some() || plane.iter().any(|value| value.is_nan()) {
-            let present = || plane.iter().filter(|value| !value.is_nan());
-            let mean = present().sum::<f64>() / present().count().max(1) as f64;
-            plane.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = mean);
-            plane
-                .iter_mut()
-                .zip(self.taper.iter().flatten())
-                .for_each(|(value, taper)| *value = (*value - mean) * taper);
+        let mean = fill_with_mean(plane);
+        if let Some(taper) = &self.taper {
+            plane.iter_mut().zip(taper).for_each(|(value, taper)| *value = (*value - mean) * taper);
         }
-        let mut modes = vec![Complex64::ZERO; self.modes.len()];
-        let mut scratch = self.along_rows.make_scratch_vec();
-        let rows = plane.chunks_exact_mut(self.along_rows.len());
-        for (row, modes) in rows.zip(modes.chunks_exact_mut(self.along_rows.complex_len())) {
-            self.along_rows.process_with_scratch(row, modes, &mut scratch).expect("the rows have the planned lengths");
-        }
-        for (fft, stride) in &self.across_rows {
-            let mut lines = vec![Complex64::ZERO; fft.len() * stride];
-            for block in modes.chunks_exact_mut(lines.len()) {
-                transpose::transpose(block, &mut lines, *stride, fft.len());
-                fft.process(&mut lines);
-                transpose::transpose(&lines, block, fft.len(), *stride);
-            }
-        }
+        let modes = self.fourier.of(plane);
         let mut energies = vec![0.0; self.shell_count];
         modes.iter().zip(&self.modes).for_each(|(mode, &(shell, energy))| energies[shell] += energy * mode.norm_sqr());
         energies

@@ -4,6 +4,8 @@ use super::sequence::Sequence;
 use crate::fields::vectorised;
 
 const LANES: usize = 8;
+/// Cells worked on at a time, so that several passes over them stay in the nearest cache.
+pub const BLOCK: usize = 256;
 
 /// The [`sums`] of each plane of a forecast and its truth.
 pub fn by_plane<const N: usize>(
@@ -53,4 +55,28 @@ fn add<T: Copy + Into<f64>, const N: usize>(
         }
         counts[lane] += if present { 1.0 } else { 0.0 };
     }
+}
+
+/// At each cell, the mean of some planes and the sum of their squared distances from it.
+pub fn moments(planes: &[&[f32]]) -> (Vec<f64>, Vec<f64>) {
+    let (mut means, mut scatters) = (vec![0.0; planes[0].len()], vec![0.0; planes[0].len()]);
+    vectorised(
+        #[inline(always)]
+        || {
+            for (block, (means, scatters)) in means.chunks_mut(BLOCK).zip(scatters.chunks_mut(BLOCK)).enumerate() {
+                for plane in planes {
+                    for (mean, &value) in means.iter_mut().zip(&plane[block * BLOCK..]) {
+                        *mean += f64::from(value);
+                    }
+                }
+                means.iter_mut().for_each(|mean| *mean /= planes.len() as f64);
+                for plane in planes {
+                    for ((scatter, mean), &value) in scatters.iter_mut().zip(&*means).zip(&plane[block * BLOCK..]) {
+                        *scatter += (f64::from(value) - mean) * (f64::from(value) - mean);
+                    }
+                }
+            }
+        },
+    );
+    (means, scatters)
 }

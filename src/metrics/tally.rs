@@ -80,6 +80,16 @@ pub fn breakdown(planes: &[Tally], channels: usize) -> Vec<Tally> {
     slices(leads, channels).map(total).collect()
 }
 
+/// From a breakdown of sums, that of the mean of a score which is taken of each frame.
+pub fn mean_over_frames(sums: &[Tally], channels: usize, score: impl Fn(Tally) -> Option<f64>) -> Vec<Tally> {
+    let mut scores: Vec<_> = sums.iter().map(|&sum| Tally::of(score(sum))).collect();
+    let (whole, frames) = scores.split_at_mut(channels + 1);
+    for (channel, whole) in whole.iter_mut().enumerate() {
+        *whole = frames.iter().copied().skip(channel).step_by(channels + 1).fold(Tally::default(), Add::add);
+    }
+    scores
+}
+
 /// The breakdown of a metric that has leads but no channels.
 pub fn whole_then_each(mut leads: Vec<Tally>) -> Vec<Tally> {
     leads.insert(0, leads.iter().copied().fold(Tally::default(), Add::add));
@@ -109,7 +119,13 @@ pub enum Formula {
     /// Of the sum over the squared error.
     RootRatio,
     Nrmse,
+    /// Of the mean, as a share of 1.
+    Decibels,
+    /// One less the squared error over the sum.
+    Skill,
     Csi,
+    Pod,
+    Hss,
     Bias,
     FalseAlarmRatio,
 }
@@ -128,6 +144,13 @@ impl Formula {
                 // Below this the scatter is rounding, and the truth is constant.
                 (scatter > 1e-13 * tally.truth_squares).then(|| (sum / scatter).sqrt())
             }
+            Self::Decibels => ratio(sum, count).filter(|&mean| mean > 0.0).map(|mean| -10.0 * mean.log10()),
+            Self::Skill => (sum > 0.0).then(|| 1.0 - tally.squared_error / sum),
+            Self::Pod => ratio(hits as f64, hits + misses),
+            Self::Hss => {
+                let [h, m, f, n] = [hits, misses, false_alarms, tally.correct_negatives].map(|count| count as f64);
+                Some(2.0 * (h * n - m * f) / ((h + m) * (m + n) + (h + f) * (f + n))).filter(|score| score.is_finite())
+            }
             Self::Csi => ratio(hits as f64, hits + misses + false_alarms),
             Self::Bias => ratio((hits + false_alarms) as f64, hits + misses),
             Self::FalseAlarmRatio => ratio(false_alarms as f64, hits + false_alarms),
@@ -136,13 +159,13 @@ impl Formula {
 
     /// Puts the sums and counts that the formula uses into a row of `scores`.
     pub fn record(self, tally: Tally, row: &mut ScoreRow) {
-        if !matches!(self, Self::Csi | Self::Bias | Self::FalseAlarmRatio) {
+        if !matches!(self, Self::Csi | Self::Pod | Self::Hss | Self::Bias | Self::FalseAlarmRatio) {
             (row.sum, row.count) = (Some(tally.sum), Some(tally.count));
         } else {
             (row.hits, row.misses) = (Some(tally.hits), Some(tally.misses));
             (row.false_alarms, row.correct_negatives) = (Some(tally.false_alarms), Some(tally.correct_negatives));
         }
-        row.squared_error = (self == Self::RootRatio).then_some(tally.squared_error);
+        row.squared_error = matches!(self, Self::RootRatio | Self::Skill).then_some(tally.squared_error);
         if self == Self::Nrmse {
             (row.truth_sum, row.truth_squares) = (Some(tally.truth_sum), Some(tally.truth_squares));
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -58,6 +58,20 @@ impl Kind for Download {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
+        let part = self.checked(job)?;
+        let target = job.out().join(self.name());
+        fs::create_dir_all(target.with_file_name(""))?;
+        Ok(fs::rename(part, target)?)
+    }
+}
+
+impl Download {
+    pub(super) fn pinned(url: String, sha256: &str) -> Self {
+        Self { url, name: None, sha256: Some(sha256.to_owned()), md5: None }
+    }
+
+    /// Fetches the file into the stage's checkpoint folder, and checks it.
+    pub(super) fn checked(&self, job: &Job) -> Result<PathBuf> {
         let part = job.checkpoint_dir().join("part");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(self.fetch(job, &part)).with_context(|| format!("cannot download {}", self.url))?;
@@ -74,13 +88,9 @@ impl Kind for Download {
         if !self.is_pinned() {
             job.summary(format!("{} was not checked; to pin it, set sha256 = \"{sha256}\"", self.name()));
         }
-        let target = job.out().join(self.name());
-        fs::create_dir_all(target.with_file_name(""))?;
-        Ok(fs::rename(part, target)?)
+        Ok(part)
     }
-}
 
-impl Download {
     fn name(&self) -> &str {
         let end = || self.url.split(['?', '#']).next()?.rsplit('/').next();
         self.name.as_deref().or_else(end).unwrap_or_default()
@@ -185,7 +195,7 @@ fn length(path: &Path) -> u64 {
 }
 
 /// The SHA-256 of what is on the disk and, if wanted, its MD5.
-fn digests(path: &Path, with_md5: bool, job: &Job) -> Result<[String; 2]> {
+pub(super) fn digests(path: &Path, with_md5: bool, job: &Job) -> Result<[String; 2]> {
     let (mut sha256, mut md5) = (ring::digest::Context::new(&ring::digest::SHA256), md5::Md5::new());
     let (file, mut piece) = (File::open(path)?, Vec::new());
     while (&file).take(1 << 20).read_to_end(&mut piece)? > 0 {

@@ -131,9 +131,10 @@ impl Dpo {
     ) -> Result<()> {
         job.set_message("trying blends against the MSE budget");
         let (network, rows) = (model.forecaster()?, windows.of_split(VALIDATION, Some(BUDGET_WINDOWS))?);
+        let metric = super::weights::inherited(job, &scorer.metric)?;
         let examine = || {
             ensure!(!job.interrupted(), "interrupted");
-            budget::examine(windows, &rows, &network, &scorer.metric)
+            budget::examine(windows, &rows, &network, &metric)
         };
         keep_blends(job, budget::spend(&model.parameters, base, self.mse_budget, examine)?)
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::checks::{MOST_FRAMES, at, at_least_one, require, within};
 use super::entrants::{Entrant, PERSISTENCE};
 use super::named::Named;
-use super::needs;
-use crate::engine::{Invalid, Job, Kind, Need};
+use super::{needs, weights};
+use crate::engine::{Invalid, Job, Kind, Need, Pattern};
 use crate::fields::{Sample, TEST, TRAIN, UNLABELLED, VALIDATION, Windows};
 use crate::metrics::{Contest, Evaluation, Metric, TRUTH, figure};
 use crate::models::{Network, Persistence};
@@ -43,6 +43,8 @@ pub struct Evaluate {
     beams: usize,
     /// Levels of white noise on the input, in normalised units, to measure the MSE under.
     noise: Vec<f64>,
+    /// A folder with the `model.safetensors` of the metric `perceptual`, in place of the one from Hugging Face.
+    weights: Option<String>,
 }
 
 impl Default for Evaluate {
@@ -57,6 +59,7 @@ impl Default for Evaluate {
             corrections: 0,
             beams: 0,
             noise: Vec::new(),
+            weights: None,
         }
     }
 }
@@ -75,7 +78,12 @@ impl Kind for Evaluate {
         within("members", self.members, 2..=256).and(within("corrections", self.corrections, 0..=64))?;
         within("beams", self.beams, 0..=256)?;
         self.noise.iter().try_for_each(|&level| within("noise", level, 0.0..=100.0))?;
+        weights::check(self.weights.as_deref(), &self.listed())?;
         at("metrics", Metric::check_all(&self.listed()))
+    }
+
+    fn files(&self) -> Vec<Pattern> {
+        weights::files(self.weights.as_deref())
     }
 
     fn gathers(&self) -> bool {
@@ -87,12 +95,12 @@ impl Kind for Evaluate {
         let entrants = job.inputs("model").into_iter().map(|input| Entrant::load(job, input, &windows));
         let entrants = entrants.collect::<Result<Vec<_>>>()?;
         let (splits, windows) = (self.splits(&windows)?, self.extended(windows));
-        let mut metrics = self.listed();
+        let mut metrics = self.metrics.iter().map(|one| weights::listed(job, &one.0)).collect::<Result<Vec<_>>>()?;
         let mse = Metric::mse().label_among(&mut metrics);
         let mut contests = Vec::new();
         for entrant in &entrants {
             if let Some(metric) = &entrant.training.tuned_for {
-                let metric = Metric::deserialize(metric)?.label_among(&mut metrics);
+                let metric = weights::inherited(job, &Metric::deserialize(metric)?)?.label_among(&mut metrics);
                 contests.push(Contest {
                     model: entrant.input.name(),
                     control: entrant.control(&entrants),

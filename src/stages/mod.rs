@@ -18,6 +18,7 @@ pub mod sample;
 pub mod simulate;
 pub mod split;
 mod training;
+mod weights;
 
 use crate::engine::Entry;
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::at;
 use super::named::Named;
-use super::needs;
-use crate::engine::{Invalid, Job, Kind, Need};
+use super::{needs, weights};
+use crate::engine::{Invalid, Job, Kind, Need, Pattern};
 use crate::metrics::{Metric, Panel, Sequence, judges};
 use crate::tables::{self, CandidateRow, ScoreRow, WindowRow};
 use crate::tune::candidates::Candidates;
@@ -20,6 +20,8 @@ use crate::tune::pairs::{self, preferences};
 pub struct Rank {
     /// What to tune for.
     metric: Named<Metric>,
+    /// A folder with the `model.safetensors` of the metric `perceptual`, in place of the one from Hugging Face.
+    weights: Option<String>,
 }
 
 impl Kind for Rank {
@@ -28,12 +30,17 @@ impl Kind for Rank {
     const NEEDS: &'static [Need] = &[Need::one("windows"), Need::one("candidates")];
 
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
+        weights::check(self.weights.as_deref(), std::slice::from_ref(&self.metric.0))?;
         at("metric", self.metric.0.check_ranks())
+    }
+
+    fn files(&self) -> Vec<Pattern> {
+        weights::files(self.weights.as_deref())
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let (windows, candidates) = (needs::windows(job)?, Candidates::open(job.input("candidates")?.path())?);
-        let (task, metric) = (&windows.task, &self.metric.0);
+        let (task, metric) = (&windows.task, &weights::listed(job, &self.metric.0)?);
         let rows = windows.find(candidates.rows.iter().map(|row| row.window))?;
         let panel = Panel::new(std::slice::from_ref(metric), &task.state, task.horizon);
         let judges = judges(&panel, &windows, &rows)?;

@@ -29,7 +29,7 @@ table! {
         truth_sum: Option<f64>,
         /// The sum of the truth's squares, for `nrmse_std`.
         truth_squares: Option<f64>,
-        /// The sum of the squared errors of an ensemble's mean, for `spread_skill`.
+        /// The sum of the squared errors of an ensemble's mean, for `spread_skill`, or of the fractions, for `fss`.
         squared_error: Option<f64>,
         /// Cells where an event was forecast and happened.
         hits: Option<usize>,

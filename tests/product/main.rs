@@ -14,6 +14,7 @@ mod engine_trials;
 mod engine_upkeep;
 mod formats;
 mod particles;
+mod perceptual;
 mod physics;
 mod predict;
 mod published;

@@ -24,6 +24,8 @@ def flowtune(folder: Path) -> Callable[..., None]:
 
 @pytest.fixture(scope="session")
 def run(flowtune: Callable[..., None], folder: Path) -> Path:
-    metrics = 'evaluate.metrics=["mse", "nrmse_std", { name = "csi", thresholds = [0.05, 0.1] }]'
+    events = ", ".join(f'{{ name = "{name}", thresholds = [0.05, 0.1] }}' for name in ["csi", "pod", "fss"])
+    others = '"mse", "nrmse_std", "tke", "divergence", { name = "psnr", over = "all" }'
+    metrics = f"evaluate.metrics=[{others}, {events}]"
     flowtune("run", Path(__file__).parents[1] / "chain.toml", "--set", metrics)
     return folder / "data/runs/chain"

@@ -37,6 +37,11 @@ def test_every_table_opens_and_has_the_columns_of_its_schema(run: Path) -> None:
         ("spectrum_mape", "spectrum_mape", "avg(value)"),
         ("nrmse_std", "nrmse_std", "sqrt(sum(sum) / (sum(truth_squares) - sum(truth_sum) ^ 2 / sum(count)))"),
         ("csi", "csi@%", "sum(hits) / sum(hits + misses + false_alarms)"),
+        ("pod", "pod@%", "sum(hits) / sum(hits + misses)"),
+        ("fss", "fss@%", "1 - sum(squared_error) / sum(sum)"),
+        ("psnr", "psnr", "-10 * log10(sum(sum) / sum(count))"),
+        ("tke", "tke", "sqrt(sum(sum) / sum(count))"),
+        ("divergence", "divergence", "sum(sum) / sum(count)"),
         ("bias", "csi@%", "sum(hits + false_alarms) / sum(hits + misses)"),
     ],
 )
