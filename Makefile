@@ -13,7 +13,7 @@ CARGO := --release --locked
 TEST_TOOLS := $(FLOWTUNE_TOOLS)/test/bin
 BENCH_TOOLS := $(FLOWTUNE_TOOLS)/bench/bin
 
-.PHONY: pipeline build test test-slurm lint bench bench-step bench-engine bench-data schemas
+.PHONY: pipeline build test test-slurm lint bench bench-step bench-engine bench-data bench-metrics schemas
 
 pipeline: $(FLOWTUNE)
 	@"$(FLOWTUNE)" run "pipelines/$(NAME).toml" $(if $(DEVICE),--device "$(DEVICE)") $(ARGS)
@@ -48,6 +48,7 @@ bench:
 	$(MAKE) bench-step
 	$(MAKE) bench-engine
 	$(MAKE) bench-data
+	$(MAKE) bench-metrics
 
 bench-step: $(FLOWTUNE)
 	@scripts/setup bench
@@ -60,6 +61,10 @@ bench-engine: $(FLOWTUNE)
 bench-data: $(FLOWTUNE)
 	@scripts/setup bench
 	"$(BENCH_TOOLS)/python" benches/data.py "$(FLOWTUNE)"
+
+bench-metrics: $(FLOWTUNE)
+	@scripts/setup bench
+	"$(BENCH_TOOLS)/python" benches/metrics.py "$(FLOWTUNE)"
 
 schemas: $(FLOWTUNE)
 	"$(FLOWTUNE)" schema pipeline > schemas/pipeline.json
