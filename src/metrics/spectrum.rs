@@ -141,6 +141,15 @@ impl Spectrum {
         })
     }
 
+    /// The shell of each mode of a full transform of the grid, for a spectrum that is taken elsewhere.
+    pub fn shell_of_each_mode(&self, shape: &[usize]) -> Result<Vec<u32>> {
+        ensure!(self.taper.is_none(), "a spectrum with a `window` cannot be differentiated");
+        let length = shape[shape.len() - 1];
+        let mirrored =
+            |row: &[(usize, f64)]| (0..length).map(|at| row[at.min(length - at)].0 as u32).collect::<Vec<_>>();
+        Ok(self.modes.chunks_exact(length / 2 + 1).flat_map(mirrored).collect())
+    }
+
     /// The energy in every shell, for each plane. A missing cell takes its plane's mean, and so adds no waves.
     pub fn of_planes(&self, sequence: &Sequence) -> Vec<Vec<f64>> {
         let (planes, mut values) = (sequence.planes().collect::<Vec<_>>(), vec![0.0; sequence.cells()]);

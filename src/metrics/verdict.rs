@@ -12,6 +12,8 @@ pub enum Control<'a> {
 pub struct Contest<'a> {
     pub model: &'a str,
     pub control: Control<'a>,
+    /// The best fixed transform of its base.
+    pub yardstick: Option<&'a str>,
     /// The label of the metric that it was tuned for.
     pub metric: String,
     /// The label of the mean squared error.
@@ -39,27 +41,32 @@ impl Contest<'_> {
                 .iter()
                 .find(|row| row.model == model && row.metric == metric && row.lead.is_none() && row.channel.is_none())
         };
-        let values = |metric: &str| Some((whole(model, metric)?.value?, whole(control, metric)?.value?));
-        let paired =
-            comparisons.iter().find(|row| row.model == *model && row.reference == control && row.metric == *metric);
-        let (Some((own, other)), Some(paired)) = (values(metric), paired) else {
-            return unjudged(&format!("{metric} is undefined on {split}"));
+        let values = |other: &str, metric: &str| Some((whole(model, metric)?.value?, whole(other, metric)?.value?));
+        let paired = |other: &str| {
+            comparisons.iter().find(|row| row.model == *model && row.reference == other && row.metric == *metric)
         };
-
         let higher_is_better = whole(model, metric).is_some_and(|row| row.better.as_deref() == Some("higher"));
-        let interval = paired.low.zip(paired.high);
-        let (outcome, claim) = match interval {
+        let judge = |paired: &ComparisonRow| match paired.low.zip(paired.high) {
             Some((low, high)) if low > 0.0 || high < 0.0 => match (low > 0.0) == higher_is_better {
                 true => ("better", "is better than"),
                 false => ("worse", "is worse than"),
             },
             _ => ("inconclusive", "cannot be told from"),
         };
+        let beside = self.yardstick.and_then(|fixed| {
+            let (claim, value) = (judge(paired(fixed)?).1, figure(values(fixed, metric)?.1));
+            Some(format!(" It {claim} {fixed}, a mere rescaling of the base's forecasts, which gets {value}."))
+        });
+        let (Some((own, other)), Some(paired)) = (values(control, metric), paired(control)) else {
+            return unjudged(&format!("{metric} is undefined on {split}"));
+        };
+
+        let ((outcome, claim), interval) = (judge(paired), paired.low.zip(paired.high));
         let interval = interval.map_or("too little data for an interval".to_owned(), |(low, high)| {
             format!("95% interval {} to {}, from {} blocks", figure(low), figure(high), paired.blocks)
         });
         let ratio = |(own, other): (f64, f64)| Some(own / other).filter(|ratio| ratio.is_finite());
-        let mse_ratio = values(&self.mse).and_then(ratio);
+        let mse_ratio = values(control, &self.mse).and_then(ratio);
         let cost = mse_ratio.map_or(String::new(), |ratio| {
             format!(", for {} times its MSE", if ratio < 0.1 { figure(ratio) } else { format!("{ratio:.3}") })
         });
@@ -69,7 +76,8 @@ impl Contest<'_> {
             outcome: outcome.to_owned(),
             statement: format!(
                 "On {split}, {model} {claim} {control}: {metric} {ours} against {theirs} (difference {difference}; {interval}){cost}."
-            ),
+            ) + &beside.unwrap_or_default(),
+            yardstick: self.yardstick.map(str::to_owned),
             ratio: ratio((own, other)),
             mse_ratio,
             ..unjudged("")
@@ -102,7 +110,8 @@ mod tests {
         let (low, high) = interval.unzip();
         let (model, reference, metric) = ("t".into(), "c".into(), "m".into());
         let paired = ComparisonRow { model, reference, metric, low, high, blocks: 3, ..ComparisonRow::default() };
-        let contest = Contest { model: "t", control: Control::Fair("c"), metric: "m".into(), mse: "mse".into() };
+        let contest =
+            Contest { model: "t", control: Control::Fair("c"), yardstick: None, metric: "m".into(), mse: "mse".into() };
         contest.verdict("test", &metrics, &[paired])
     }
 

@@ -66,6 +66,11 @@ impl Training {
         self.method == Method::Pretrain && self.form.is_none() && self.from.is_some() && self.from == tuned.from
     }
 
+    /// Whether this is the best fixed output transform, which is a yardstick and no tuned model.
+    pub fn is_fixed_transform(&self) -> bool {
+        self.method == Method::Dpo && self.form.as_deref() == Some("transform")
+    }
+
     /// How this had less training than `tuned`, if it had.
     pub fn shortfall(&self, tuned: &Self) -> Option<String> {
         let (windows, tuned_windows) = (self.steps * self.batch, tuned.steps * tuned.batch);

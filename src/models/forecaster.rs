@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use rand::Rng;
 
-use crate::fields::{Batch, Sample, Task};
+use crate::fields::{Sample, Task};
 use crate::models::Network;
 use crate::models::rollout::roll_out;
 use crate::tensor::random;
@@ -41,10 +41,7 @@ impl Network<'_> {
         let dropout: Option<Vec<u64>> =
             member.map(|member| samples.iter().map(|sample| seed(member, sample)).collect());
         roll_out(self.task(), samples, |samples| {
-            self.physical(
-                samples,
-                &self.predict(&Batch::new(samples, self.task(), self.device())?, dropout.as_deref())?,
-            )
+            self.physical(samples, &self.predict(&self.batch(samples)?, dropout.as_deref())?)
         })
     }
 

@@ -83,12 +83,17 @@ impl Model {
 
     /// The network, recording what gradients need.
     pub fn trainee(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, self.parameters.tracked(), |name| self.has(name))
+        Network::new(&self.card, [self.parameters.tracked(), self.parameters.tracked()], |name| self.has(name))
+    }
+
+    /// The network, recording only what its head's gradient needs.
+    pub fn head_trainee(&self) -> Result<Network<'_>> {
+        Network::new(&self.card, [self.parameters.detached(), self.parameters.tracked()], |name| self.has(name))
     }
 
     /// The network, keeping no activations. It sees every update to the weights.
     pub fn forecaster(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, self.parameters.detached(), |name| self.has(name))
+        Network::new(&self.card, [self.parameters.detached(), self.parameters.detached()], |name| self.has(name))
     }
 
     fn has(&self, parameter: &str) -> bool {

@@ -7,12 +7,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 
-use crate::fields::{Batch, Boundary, Geometry, Task};
+use crate::fields::{Batch, Boundary, Geometry, Sample, Task};
 use crate::models::features::Features;
 use crate::models::head::{self, Transform};
 use crate::models::tiling::Tiling;
-use crate::models::{Backbone, Card, Frames, gates, increment};
+use crate::models::{Backbone, Card, Frames, Latent, gates, increment};
 use crate::tensor::Scope;
+
+/// Changes a backbone's latent before it is decoded.
+pub type Alteration<'a> = dyn Fn(&dyn Backbone, Latent) -> Result<Latent> + Sync + 'a;
 
 pub struct Network<'a> {
     card: &'a Card,
@@ -34,10 +37,11 @@ struct Shaped {
 }
 
 impl<'a> Network<'a> {
-    pub(super) fn new(card: &'a Card, scope: Scope<'a>, has: impl Fn(&str) -> bool) -> Result<Self> {
+    /// The head takes its settings from a scope of its own, so that it can learn alone.
+    pub(super) fn new(card: &'a Card, [scope, heads]: [Scope<'a>; 2], has: impl Fn(&str) -> bool) -> Result<Self> {
         Ok(Self {
             card,
-            head: has(head::PARAMETER).then(|| head::settings(&scope)).transpose()?,
+            head: has(head::PARAMETER).then(|| head::settings(&heads)).transpose()?,
             gates: has(gates::PARAMETER).then(|| gates::gates(&card.task.parameters, &scope)).transpose()?,
             device: scope.constant(Vec::new(), &[0])?.device().clone(),
             trained: build(card, &card.task.training_geometry(), &scope)?,
@@ -58,6 +62,10 @@ impl<'a> Network<'a> {
         &self.device
     }
 
+    pub fn batch(&self, samples: &[Sample]) -> Result<Batch> {
+        Batch::new(samples, self.task(), &self.device)
+    }
+
     /// `[batch, *shape, horizon × channels]`. `dropout` holds a seed for each sample; `None` turns dropout off.
     pub fn predict(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<Tensor> {
         Ok(self.attempt(batch, dropout)?.0)
@@ -65,16 +73,25 @@ impl<'a> Network<'a> {
 
     /// The forecasts of [`Self::predict`] and the backbone's auxiliary loss, if any, added up over the samples.
     pub fn attempt(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<(Tensor, Option<Tensor>)> {
+        self.run(batch, dropout, &|_, latent| Ok(latent))
+    }
+
+    pub fn predict_altered(&self, batch: &Batch, alter: &Alteration) -> Result<Tensor> {
+        Ok(self.run(batch, None, alter)?.0)
+    }
+
+    fn run(&self, batch: &Batch, dropout: Option<&[u64]>, alter: &Alteration) -> Result<(Tensor, Option<Tensor>)> {
         let Shaped { features, backbone, tiling, .. } = &*self.shaped(&batch.geometry)?;
         let whole = batch.history.mask.is_none() || batch.geometry.axes().is_ok();
         ensure!(whole, "a particle is missing from a window's history, and would be taken to be at the origin");
         let gated = |parameters| gates::apply(&self.task().parameters, parameters, self.gates.as_ref());
         let parameters = batch.parameters.as_ref().map(gated).transpose()?;
         let input = features.of(&Batch { parameters, ..batch.clone() })?;
+        let encode = |input: &Tensor| alter(&**backbone, backbone.encode(input, dropout)?);
         let (change, penalty) = match tiling {
-            Some(tiling) => (tiling.apply(&input, |tile| backbone.forward(tile, dropout))?, None),
+            Some(tiling) => (tiling.apply(&input, |tile| backbone.decode(&encode(tile)?, dropout))?, None),
             None => {
-                let latent = backbone.encode(&input, dropout)?;
+                let latent = encode(&input)?;
                 (backbone.decode(&latent, dropout)?, backbone.penalty(&latent)?)
             }
         };

@@ -81,7 +81,8 @@ pub fn featured(evaluation: &Evaluation) -> Vec<&str> {
     if let Some(verdict) = evaluation.ranked_verdicts().first().filter(|_| models.len() > IN_A_CHART) {
         let base =
             evaluation.models.iter().find(|row| row.model == verdict.model).and_then(|row| row.parent.as_deref());
-        let kept = [Some(PERSISTENCE), base, verdict.control.as_deref(), Some(&verdict.model)];
+        let kept =
+            [Some(PERSISTENCE), base, verdict.control.as_deref(), verdict.yardstick.as_deref(), Some(&verdict.model)];
         models.retain(|&model| kept.contains(&Some(model)));
     }
     models.truncate(IN_A_CHART);

@@ -11,6 +11,7 @@ use crate::tables::VerdictRow;
 
 /// With fewer blocks than this the page warns that an interval is rough.
 const ENOUGH_BLOCKS: usize = 10;
+const YARDSTICK_COLUMN: usize = 4;
 
 /// A verdict, with the figures of its split.
 struct Case<'a> {
@@ -99,7 +100,8 @@ fn card(case: &Case, cast: &Cast) -> Markup {
             @if let Some((metric, control)) = case.claim() {
                 @let metrics = distinct([vec![metric], figures.companions(metric)].concat().into_iter().chain(mse));
                 @let tuned = &verdict.model;
-                @let entries = [Entry::Model(control), Entry::Model(tuned), Entry::Difference(tuned, control)];
+                @let models = [Some(control), verdict.yardstick.as_deref(), Some(tuned)].into_iter().flatten();
+                @let entries: Vec<_> = models.map(Entry::Model).chain([Entry::Difference(tuned, control)]).collect();
                 div.evidence {
                     dl {
                         (headline(metric, verdict.ratio, !class.is_empty()))
@@ -113,6 +115,10 @@ fn card(case: &Case, cast: &Cast) -> Markup {
                 p.note {
                     (basis(case.blocks().into_iter()))
                     " The control is the same base model, trained on with MSE alone."
+                    @if let Some(fixed) = &verdict.yardstick {
+                        " " b { (fixed) } " is the base with the best fixed output transform, found by the metric itself on \
+                        validation windows: only what lies beyond it is owed to tuning."
+                    }
                 }
             }
         }
@@ -149,6 +155,7 @@ fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
     let name = |case: &Case| {
         html! { (cast.name(&case.verdict.model)) @if name_evaluations { small { "in " (case.evaluation) } } }
     };
+    let has_yardsticks = judged.iter().any(|case| case.verdict.yardstick.is_some());
     let row = |case: &&Case| {
         let Case { verdict, figures, .. } = **case;
         let ((class, word), (metric, control)) = (case.outcome(), case.claim()?);
@@ -160,19 +167,28 @@ fn table(cases: &[&Case], name_evaluations: bool, cast: &Cast) -> Markup {
                 } }
             }
         };
-        Some(row![
+        let mut cells = row![
             name(case),
             html! { b class=(class) title=(verdict.statement) { (word) } },
             metric,
             value(control),
+            html! { @if let Some(fixed) = &verdict.yardstick { (value(fixed)) } @else { (number::UNDEFINED) } },
             value(&verdict.model),
             figures.cell(metric, Entry::Difference(&verdict.model, control)),
             number::change(verdict.ratio),
             number::change(verdict.mse_ratio),
-        ])
+        ];
+        if !has_yardsticks {
+            cells.remove(YARDSTICK_COLUMN);
+        }
+        Some(cells)
     };
     let words = distinct(cases.iter().map(|case| case.outcome().1));
-    let headings = ["tuned model", "outcome", "metric", "control", "tuned", "difference", "change", "MSE"];
+    let mut headings =
+        vec!["tuned model", "outcome", "metric", "control", "fixed transform", "tuned", "difference", "change", "MSE"];
+    if !has_yardsticks {
+        headings.remove(YARDSTICK_COLUMN);
+    }
     html! {
         div.card {
             p.outcome {

@@ -41,8 +41,7 @@ impl<'a> Entrant<'a> {
     /// that trained least.
     pub fn control(&self, all: &'a [Self]) -> Control<'a> {
         let preference = |other: &&Self| {
-            let foreign = other.input.variant().iter().filter(|axis| !self.input.variant().contains(axis)).count();
-            (foreign, other.training.shortfall(&self.training).is_some(), other.training.steps)
+            (self.distance(other), other.training.shortfall(&self.training).is_some(), other.training.steps)
         };
         let Some(control) =
             all.iter().filter(|other| other.training.is_control_of(&self.training)).min_by_key(preference)
@@ -55,6 +54,20 @@ impl<'a> Entrant<'a> {
             Some(shortfall) => Control::Lacking(format!("{} {shortfall}", control.input.name())),
             None => Control::Fair(control.input.name()),
         }
+    }
+
+    /// The best fixed transform of the same base, for the same metric.
+    pub fn yardstick(&self, all: &'a [Self]) -> Option<&'a str> {
+        let alike = |Training { from, tuned_for, .. }: &Training| {
+            (from, tuned_for) == (&self.training.from, &self.training.tuned_for)
+        };
+        let yardsticks = all.iter().filter(|other| other.training.is_fixed_transform() && alike(&other.training));
+        yardsticks.min_by_key(|other| self.distance(other)).map(|other| other.input.name())
+    }
+
+    /// In a sweep, the axes along which the other is a variant that this is not.
+    fn distance(&self, other: &Self) -> usize {
+        other.input.variant().iter().filter(|axis| !self.input.variant().contains(axis)).count()
     }
 
     pub fn row(&self, all: &[Self], simulated: bool) -> ModelRow {

@@ -101,12 +101,13 @@ impl Kind for Evaluate {
         for entrant in &entrants {
             if let Some(metric) = &entrant.training.tuned_for {
                 let metric = weights::inherited(job, &Metric::deserialize(metric)?)?.label_among(&mut metrics);
-                contests.push(Contest {
+                contests.extend((!entrant.training.is_fixed_transform()).then(|| Contest {
                     model: entrant.input.name(),
                     control: entrant.control(&entrants),
+                    yardstick: entrant.yardstick(&entrants),
                     metric,
                     mse: mse.clone(),
-                });
+                }));
             }
         }
 

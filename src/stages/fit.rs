@@ -1,6 +1,6 @@
 //! The `fit` stage: a scorer that agrees with the preferences.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,55 +10,63 @@ use crate::engine::{Invalid, Job, Kind, Need};
 use crate::tables;
 use crate::train::fit::Schedule;
 use crate::tune::candidates::Candidates;
-use crate::tune::pairs;
-use crate::tune::scorer::{Evidence, Fitted, Scorer};
+use crate::tune::choices::Choices;
+use crate::tune::critic::Critic;
+use crate::tune::scorer::{Fitted, Scorer};
 
-/// Fits the weights of a set of distances to the truth, by Bradley-Terry.
-#[derive(Serialize, Deserialize, JsonSchema)]
+/// Fits a scorer to the preferences, by Bradley-Terry.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Fit {
-    /// Each step sees all the preferences.
-    steps: usize,
-    /// The peak of the schedule.
-    learning_rate: f64,
+    scorer: Form,
+    /// By default 1000. For `distances` each step sees all the preferences, and for `convolutional` 16.
+    steps: Option<usize>,
+    /// The peak of the schedule. By default 0.1; for `convolutional`, 0.003.
+    learning_rate: Option<f64>,
 }
 
-impl Default for Fit {
-    fn default() -> Self {
-        Self { steps: 1000, learning_rate: 0.1 }
-    }
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Form {
+    /// A weighted sum of distances to the truth.
+    #[default]
+    Distances,
+    /// As published: a network that sees the forecast alone.
+    Convolutional,
 }
 
 impl Kind for Fit {
     const NAME: &'static str = "fit";
     const PRODUCES: &'static str = "scorer";
     const NEEDS: &'static [Need] = &[Need::one("windows"), Need::one("candidates"), Need::one("preferences")];
+    const REFERS: &'static [&'static str] = &["preferences"];
     const ON_DEVICE: bool = true;
 
+    fn fill_in(&mut self, _: &[&str]) {
+        self.steps.get_or_insert(1000);
+        self.learning_rate.get_or_insert(if self.scorer == Form::Distances { 0.1 } else { 3e-3 });
+    }
+
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
-        check_steps(self.steps).and(check_positive("learning_rate", self.learning_rate))
+        self.steps.into_iter().try_for_each(check_steps)?;
+        self.learning_rate.into_iter().try_for_each(|rate| check_positive("learning_rate", rate))
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let ranked = job.input("preferences")?.path();
         let (windows, candidates) = (needs::windows(job)?, Candidates::open(job.input("candidates")?.path())?);
-        let preferences = tables::read(ranked)?;
-        let evidence = Evidence {
-            windows: &windows,
-            candidates: &candidates,
-            preferences: &preferences,
-            metric: pairs::load_metric(ranked)?,
+        let choices = Choices::open(job.input("preferences")?.path(), &windows, &candidates)?;
+        let (steps, learning_rate) = self.steps.zip(self.learning_rate).context("the defaults were not filled in")?;
+        let (schedule, device) = (Schedule { steps, learning_rate }, needs::device(job)?);
+        let (history, agreement) = match self.scorer {
+            Form::Convolutional => Critic::fit(&choices, (schedule, &device), job, job.out())?,
+            Form::Distances => {
+                let Fitted { scorer, weights, history, agreement } = Scorer::fit(&choices, schedule, &device, job)?;
+                scorer.save(job.out()).and(tables::write(job.out(), weights))?;
+                (history, agreement)
+            }
         };
-        let schedule = Schedule { steps: self.steps, learning_rate: self.learning_rate };
-        let Fitted { scorer, weights, history, agreement } =
-            Scorer::fit(evidence, schedule, &needs::device(job)?, job)?;
-        job.log(format!(
-            "it agrees with {:.1}% of the {} preferences that it was fitted on",
-            100.0 * agreement,
-            preferences.len()
-        ));
-        tables::write(job.out(), weights)?;
-        tables::write(job.out(), history)?;
-        scorer.save(job.out())
+        let (percent, count) = (100.0 * agreement, choices.len());
+        job.log(format!("it agrees with {percent:.1}% of the {count} preferences that it was fitted on"));
+        tables::write(job.out(), history)
     }
 }

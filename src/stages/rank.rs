@@ -28,6 +28,7 @@ impl Kind for Rank {
     const NAME: &'static str = "rank";
     const PRODUCES: &'static str = "preferences";
     const NEEDS: &'static [Need] = &[Need::one("windows"), Need::one("candidates")];
+    const REFERS: &'static [&'static str] = &["candidates"];
 
     fn check(&self, _: &[&str]) -> Result<(), Invalid> {
         weights::check(self.weights.as_deref(), std::slice::from_ref(&self.metric.0))?;

@@ -115,6 +115,8 @@ table! {
         ratio: Option<f64>,
         /// Its MSE as a multiple of the control's.
         mse_ratio: Option<f64>,
+        /// The best fixed transform of the same base for the same metric, if one was evaluated.
+        yardstick: Option<String>,
     }
 }
 

@@ -53,8 +53,12 @@ macro_rules! table {
                 }
 
                 fn from_batch(batch: &arrow_array::RecordBatch) -> anyhow::Result<Vec<Self>> {
-                    $(let $column = batch
+                    // A table may have been stored before one of its optional columns was added.
+                    let absent = |kind| arrow_array::new_null_array(&kind, batch.num_rows());
+                    $(let $column = &batch
                         .column_by_name(stringify!($column))
+                        .cloned()
+                        .or_else(|| <$type>::NULLABLE.then(|| absent(<$type>::data_type())))
                         .context(concat!("it has no column `", stringify!($column), "`"))?;)+
                     let read = |row| Ok(Self {
                         $($column: <$type>::cell($column, row).context(concat!("column `", stringify!($column), "`"))?,)+

@@ -35,10 +35,12 @@ table! {
         candidate: usize,
         /// The window that it forecasts.
         window: i64,
-        /// `gaussian`, `perlin` or `output`.
+        /// `output`, `gaussian`, `perlin`, `latent` or `codebook`.
         perturbation: String,
-        /// The perturbation's standard deviation. The two candidates of a pair have opposite signs.
+        /// The perturbation's standard deviation, with a sign; for `codebook`, how many codes further away it went.
         strength: f64,
+        /// For `perlin`, the size of its features in cells.
+        scale: Option<f64>,
         /// The seed that the perturbation was drawn from.
         seed: i64,
         /// Candidates with the same number here are compared with each other.

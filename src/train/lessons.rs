@@ -31,7 +31,7 @@ impl Lesson {
             truths.push(truth);
         }
         let truth = Masked::new(truths.iter().map(Vec::as_slice), &rows[0].shape, &task.state, device)?;
-        Ok(Self { batch: Batch::new(&samples, task, device)?, truth })
+        Ok(Self { batch: network.batch(&samples)?, truth })
     }
 
     /// Summed over the cells that are present.

@@ -3,23 +3,28 @@
 
 use anyhow::Result;
 
-use crate::fields::Windows;
-use crate::metrics::{Better, Metric, pooled};
-use crate::models::Network;
+use crate::fields::{Sample, Windows};
+use crate::metrics::{Better, Metric, Sequence, pooled};
 use crate::tables::{BlendRow, WindowRow};
 use crate::tensor::Parameters;
-use crate::tune::contender::Contender;
 
 const ALPHAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 /// Further blends tried in search of the point where the budget is crossed.
 const REFINEMENTS: usize = 2;
 
-/// A forecaster's mean squared error, each channel's in its own standard deviations, and its value of `metric`, negated
-/// if lower is better. The metric judges, not the scorer: a scorer that only approximates it can be pleased by a loss.
-pub fn examine(windows: &Windows, rows: &[&WindowRow], network: &Network, metric: &Metric) -> Result<(f64, f64)> {
-    let (task, contender) = (&windows.task, Contender::Network(network, None));
-    let figures =
-        pooled(&[Metric::mse(), metric.clone()], windows, rows, |samples| contender.forecast(&samples, task, 0))?;
+/// The mean squared error of some forecasts, each channel's in its own standard deviations, and their value of `metric`,
+/// negated if lower is better.
+pub fn examine(
+    windows: &Windows,
+    rows: &[&WindowRow],
+    metric: &Metric,
+    forecast: impl Fn(&[Sample]) -> Result<Vec<Vec<f32>>> + Sync,
+) -> Result<(f64, f64)> {
+    let task = &windows.task;
+    let planar = |values: &Vec<f32>| Sequence::from_channels_last(values, task.horizon, task.state.len());
+    let figures = pooled(&[Metric::mse(), metric.clone()], windows, rows, |samples| {
+        Ok(forecast(&samples)?.iter().map(planar).collect())
+    })?;
     let mut figures = figures.into_iter().filter(|row| row.lead.is_none()).map(|row| row.value);
     let by_channel = task.state.iter().filter(|channel| !channel.input_only).zip(figures.by_ref().skip(1));
     let error = by_channel.map(|(channel, error)| error.unwrap_or(0.0) / f64::from(channel.scale).powi(2)).sum();

@@ -204,7 +204,7 @@ fn events(forecast: &Tensor, truth: &Tensor, threshold: f64) -> Result<Tensor> {
 }
 
 /// `[batch, 1]`.
-fn total(field: &Tensor) -> Result<Tensor> {
+pub fn total(field: &Tensor) -> Result<Tensor> {
     Ok(field.flatten_from(1)?.sum_keepdim(1)?)
 }
 

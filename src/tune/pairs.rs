@@ -15,8 +15,10 @@ pub fn save_metric(folder: &Path, metric: &Metric) -> Result<()> {
     Ok(std::fs::write(folder.join(METRIC_FILE), serde_json::to_vec_pretty(metric)?)?)
 }
 
-pub fn load_metric(folder: &Path) -> Result<Metric> {
-    Ok(serde_json::from_slice(&std::fs::read(folder.join(METRIC_FILE))?)?)
+/// `None` if no built-in metric judged.
+pub fn load_metric(folder: &Path) -> Result<Option<Metric>> {
+    let file = folder.join(METRIC_FILE);
+    file.try_exists()?.then(|| Ok(serde_json::from_slice(&std::fs::read(file)?)?)).transpose()
 }
 
 /// The better and the worse of each pair. A pair that ties, or whose metric is undefined, says nothing and is left out.

@@ -1,12 +1,14 @@
-//! Ways to vary a forecast. Each draws one direction and gives a pair of candidates, one on either side.
+//! Ways to vary a forecast. A candidate follows from its perturbation, a seed and a signed strength.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use candle_core::{D, Tensor};
+use rand::Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fields::{Batch, Masked, Sample};
-use crate::models::{Network, head};
+use crate::fields::{Batch, Masked};
+use crate::models::{Latent, Network, head};
+use crate::tables::CandidateRow;
 use crate::tensor::random;
 use crate::tune::perlin::perlin;
 
@@ -34,6 +36,18 @@ pub enum Perturbation {
         #[serde(default = "output_strength")]
         strength: f64,
     },
+    /// White noise on the backbone's latent.
+    Latent {
+        /// The noise's standard deviation, as a share of the latent's root mean square.
+        #[serde(default = "latent_strength")]
+        strength: f64,
+    },
+    /// Each code swapped for the next nearest, and the next. Only `pastnet` has a codebook.
+    Codebook {},
+}
+
+fn latent_strength() -> f64 {
+    0.1
 }
 
 fn noise_strength() -> f64 {
@@ -64,44 +78,88 @@ impl Perturbation {
         Ok(())
     }
 
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Gaussian { .. } => "gaussian",
-            Self::Perlin { .. } => "perlin",
-            Self::Output { .. } => "output",
+    /// The one that made a candidate.
+    pub fn of(row: &CandidateRow) -> Result<Self> {
+        let strength = row.strength.abs();
+        Ok(match (row.perturbation.as_str(), row.scale) {
+            ("gaussian", _) => Self::Gaussian { strength },
+            ("perlin", Some(scale)) => Self::Perlin { strength, scale },
+            ("output", _) => Self::Output { strength },
+            ("latent", _) => Self::Latent { strength },
+            ("codebook", _) => Self::Codebook {},
+            (other, _) => bail!("candidate {} does not say how to repeat `{other}`", row.candidate),
+        })
+    }
+
+    fn strength(&self) -> f64 {
+        match *self {
+            Self::Gaussian { strength }
+            | Self::Perlin { strength, .. }
+            | Self::Output { strength }
+            | Self::Latent { strength } => strength,
+            Self::Codebook {} => 1.0,
         }
     }
 
-    pub fn strength(&self) -> f64 {
-        let (Self::Gaussian { strength } | Self::Perlin { strength, .. } | Self::Output { strength }) = self;
-        *strength
+    /// Candidates to compare: random directions, each followed by its opposite, or ever further codes. Their numbers and
+    /// their window are left for the caller.
+    pub fn group(&self, size: usize, random: &mut impl Rng) -> Vec<CandidateRow> {
+        let (mut seed, name) = (0, serde_json::json!(self)["name"].as_str().unwrap_or_default().to_owned());
+        let scale = if let Self::Perlin { scale, .. } = self { Some(*scale) } else { None };
+        let member = |index: usize| {
+            if index.is_multiple_of(2) {
+                seed = random.random::<u32>().into();
+            }
+            let strength = match self {
+                Self::Codebook {} => index as f64,
+                _ => [1.0, -1.0][index % 2] * self.strength(),
+            };
+            CandidateRow { perturbation: name.clone(), strength, scale, seed, ..CandidateRow::default() }
+        };
+        (0..size).map(member).collect()
+    }
+}
+
+/// Perturbed forecasts of one window, normalised. They are differentiable where the network is.
+pub struct Variations<'a> {
+    network: &'a Network<'a>,
+    batch: &'a Batch,
+    /// The forecast that output transforms start from, once one has needed it.
+    plain: Option<Tensor>,
+}
+
+impl<'a> Variations<'a> {
+    pub fn new(network: &'a Network<'a>, batch: &'a Batch) -> Self {
+        Self { network, batch, plain: None }
     }
 
-    /// Two forecasts of a window in physical units, perturbed by the strength and by its negative.
-    pub fn pair(&self, network: &Network, sample: Sample, seed: u64) -> Result<[Vec<f32>; 2]> {
-        let (samples, device) = ([sample], network.device());
-        let batch = Batch::new(&samples, network.task(), device)?;
-        let (history, random) = (&batch.history, &mut random::stream(seed, &[]));
-        let direction = match self {
-            Self::Gaussian { .. } => random::normal(random, history.values.shape(), device)?,
-            Self::Perlin { scale, .. } => {
-                let noise = perlin(random, &batch.geometry.shape(), *scale, history.values.dim(D::Minus1)?);
-                Tensor::from_vec(noise, history.values.shape(), device)?
+    pub fn forecast(&mut self, perturbation: &Perturbation, seed: u64, strength: f64) -> Result<Tensor> {
+        let Self { network, batch, .. } = *self;
+        let (history, device) = (&batch.history, network.device());
+        let white =
+            |dims: &[usize]| anyhow::Ok((random::normal(&mut random::stream(seed, &[]), dims, device)? * strength)?);
+        let from_input = |noise: Tensor| {
+            let history = Masked { values: (&history.values + history.hide(&noise)?)?, ..history.clone() };
+            network.predict(&Batch { history, ..batch.clone() }, None)
+        };
+        match perturbation {
+            Perturbation::Gaussian { .. } => from_input(white(history.values.dims())?),
+            Perturbation::Perlin { scale, .. } => {
+                let (shape, width) = (batch.geometry.shape(), history.values.dim(D::Minus1)?);
+                let noise = perlin(&mut random::stream(seed, &[]), &shape, *scale, width);
+                from_input((Tensor::from_vec(noise, history.values.shape(), device)? * strength)?)
             }
-            Self::Output { .. } => random::normal(random, head::SETTINGS, device)?,
-        };
-        let plain = matches!(self, Self::Output { .. }).then(|| network.predict(&batch, None)).transpose()?;
-        let candidate = |strength: f64| {
-            let step = (&direction * strength)?;
-            let forecast = match &plain {
-                Some(plain) => network.transform(&batch, plain, &step)?,
-                None => {
-                    let history = Masked { values: (&history.values + history.hide(&step)?)?, ..history.clone() };
-                    network.predict(&Batch { history, ..batch.clone() }, None)?
-                }
-            };
-            anyhow::Ok(network.physical(&samples, &forecast)?.remove(0))
-        };
-        Ok([candidate(self.strength())?, candidate(-self.strength())?])
+            Perturbation::Output { .. } => {
+                let plain = self.plain.take().map_or_else(|| network.predict(batch, None), Ok)?;
+                network.transform(batch, self.plain.insert(plain), &white(&[head::SETTINGS])?)
+            }
+            Perturbation::Latent { .. } => network.predict_altered(batch, &|_, latent| {
+                let size = latent.value.detach().sqr()?.mean_all()?.sqrt()?;
+                Ok(Latent { value: (&latent.value + white(latent.value.dims())?.broadcast_mul(&size)?)?, ..latent })
+            }),
+            Perturbation::Codebook {} => {
+                network.predict_altered(batch, &|backbone, latent| backbone.with_codes(&latent, strength as usize))
+            }
+        }
     }
 }

@@ -9,13 +9,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::fields::{Masked, Windows, spread};
-use crate::metrics::Metric;
-use crate::tables::{HistoryRow, PreferenceRow, WeightRow, WindowRow};
+use crate::tables::{HistoryRow, WeightRow};
 use crate::tensor::{Init, Parameters};
 use crate::train::fit::{Objective, Schedule, Supervisor, fit};
 use crate::train::step::{self, Gradient};
-use crate::tune::candidates::Candidates;
+use crate::tune::bradley_terry;
+use crate::tune::choices::{Choice, Choices};
 use crate::tune::distances::{Distances, QUANTILES};
+use crate::tune::dpo::Score;
 
 const SCORER_FILE: &str = "scorer.json";
 const WEIGHTS: &str = "weights";
@@ -24,8 +25,6 @@ const SAMPLED: (usize, usize) = (64, 1 << 14);
 
 #[derive(Serialize, Deserialize)]
 pub struct Scorer {
-    /// The metric that ranked its preferences.
-    pub metric: Metric,
     distances: Distances,
     /// For each family.
     weights: Vec<Vec<f64>>,
@@ -39,22 +38,13 @@ pub struct Fitted {
     pub agreement: f64,
 }
 
-/// The preferences to fit, and all that they refer to.
-pub struct Evidence<'a> {
-    pub windows: &'a Windows,
-    pub candidates: &'a Candidates,
-    pub preferences: &'a [PreferenceRow],
-    pub metric: Metric,
-}
-
 impl Scorer {
-    pub fn fit(evidence: Evidence, schedule: Schedule, device: &Device, supervisor: &dyn Supervisor) -> Result<Fitted> {
-        let (task, rows) =
-            (&evidence.windows.task, evidence.windows.find(evidence.preferences.iter().map(|row| row.window))?);
+    pub fn fit(choices: &Choices, schedule: Schedule, device: &Device, supervisor: &dyn Supervisor) -> Result<Fitted> {
+        let task = &choices.windows.task;
         let axes = task.geometry.axes()?.iter().map(|axis| axis.name.clone()).collect();
-        let distances = Distances::new(task.state.clone(), axes, thresholds(evidence.windows, &rows)?);
-        let gap = |(preference, row): (&PreferenceRow, &&WindowRow)| evidence.gaps(&distances, preference, row, device);
-        let gaps = Tensor::stack(&evidence.preferences.par_iter().zip(&rows).map(gap).collect::<Result<Vec<_>>>()?, 0)?;
+        let distances = Distances::new(task.state.clone(), axes, thresholds(choices)?);
+        let each = (0..choices.len()).into_par_iter().map(|index| gaps(&distances, choices.get(index)?, device));
+        let gaps = Tensor::stack(&each.collect::<Result<Vec<_>>>()?, 0)?;
         // A distance that never differs within a pair is rounding, which must not be scaled up into evidence.
         let sizes = gaps.sqr()?.mean(0)?.sqrt()?.maximum(1e-4)?;
 
@@ -72,10 +62,10 @@ impl Scorer {
         }
         let weights = families.iter().map(|rows| rows.iter().map(|row| row.weight).collect()).collect();
         Ok(Fitted {
-            scorer: Self { metric: evidence.metric, distances, weights },
+            scorer: Self { distances, weights },
             weights: families.concat(),
             history,
-            agreement: margins.iter().filter(|&&margin| margin > 0.0).count() as f64 / margins.len() as f64,
+            agreement: bradley_terry::agreement(&margins),
         })
     }
 
@@ -92,52 +82,35 @@ impl Scorer {
         );
         Ok(scorer)
     }
+}
 
-    /// The sum of the scores of a batch's normalised forecasts.
-    pub fn total(&self, forecast: &Tensor, truth: &Masked) -> Result<Tensor> {
+impl Score for Scorer {
+    fn scores(&self, forecast: &Tensor, truth: &Masked) -> Result<Tensor> {
         let forecast = truth.hide(forecast)?;
-        let mut total = Tensor::zeros((), forecast.dtype(), forecast.device())?;
+        let mut scores = Tensor::zeros(forecast.dim(0)?, forecast.dtype(), forecast.device())?;
         let families = Distances::families().zip(&self.weights);
         for (family, weights) in families.filter(|(_, weights)| weights.iter().any(|&weight| weight > 0.0)) {
             let weights = Tensor::new(weights.as_slice(), forecast.device())?.to_dtype(forecast.dtype())?;
-            total = (total - self.distances.measure(family, &forecast, truth)?.broadcast_mul(&weights)?.sum_all()?)?;
+            scores = (scores - self.distances.measure(family, &forecast, truth)?.broadcast_mul(&weights)?.sum(1)?)?;
         }
-        Ok(total)
+        Ok(scores)
     }
 }
 
-impl Evidence<'_> {
-    /// How much further from the truth the loser is than the winner, by each distance.
-    fn gaps(
-        &self,
-        distances: &Distances,
-        preference: &PreferenceRow,
-        row: &WindowRow,
-        device: &Device,
-    ) -> Result<Tensor> {
-        let mut truth = self.windows.truth(row)?;
-        let pair =
-            [preference.winner, preference.loser].map(|one| self.candidates.forecast(one, row.window, truth.len()));
-        let pair = pair.into_iter().collect::<Result<Vec<_>>>()?;
-        truth
-            .iter_mut()
-            .zip(pair[0])
-            .filter(|(_, forecast)| forecast.is_nan())
-            .for_each(|(value, _)| *value = f32::NAN);
-        let truth = Masked::new([truth.as_slice(); 2], &row.shape, &distances.channels, device)?;
-        let pair = truth.hide(&Masked::new(pair, &row.shape, &distances.channels, device)?.values)?;
-        let measured = Distances::families().map(|family| distances.measure(family, &pair, &truth));
-        let measured = Tensor::cat(&measured.collect::<Result<Vec<_>>>()?, 1)?;
-        Ok((measured.get(1)? - measured.get(0)?)?)
-    }
+/// How much further from the truth the loser is than the winner, by each distance.
+fn gaps(distances: &Distances, choice: Choice, device: &Device) -> Result<Tensor> {
+    let (pair, truth) = choice.tensors(&distances.channels, device)?;
+    let measured = Distances::families().map(|family| distances.measure(family, &pair, &truth));
+    let measured = Tensor::cat(&measured.collect::<Result<Vec<_>>>()?, 1)?;
+    Ok((measured.get(1)? - measured.get(0)?)?)
 }
 
-fn thresholds(windows: &Windows, rows: &[&WindowRow]) -> Result<[f64; 4]> {
-    let mut sizes = Vec::new();
-    for index in spread(rows.len(), SAMPLED.0) {
-        let truth = windows.truth(rows[index])?;
+fn thresholds(choices: &Choices) -> Result<[f64; 4]> {
+    let (mut sizes, channels) = (Vec::new(), &choices.windows.task.state);
+    for index in spread(choices.len(), SAMPLED.0) {
+        let truth = choices.get(index)?.truth;
         let normalised =
-            truth.iter().zip(windows.task.state.iter().cycle()).map(|(&value, channel)| channel.normalise(value).abs());
+            truth.iter().zip(channels.iter().cycle()).map(|(&value, channel)| channel.normalise(value).abs());
         // Rain is mostly dry, and its quantiles would otherwise all be zero.
         let wet: Vec<f32> = normalised.filter(|&size| size > 0.0).collect();
         sizes.extend(wet.iter().step_by((wet.len() / SAMPLED.1) | 1));
@@ -165,10 +138,8 @@ impl Objective for BradleyTerry<'_> {
     fn gradient(&mut self, _: usize) -> Result<Gradient> {
         step::gradient(self.parameters, 1, 1, |_| {
             let margins = self.margins()?;
-            // log(1 + e⁻ᵐ) in a form that cannot overflow and is smooth at m = 0, where training starts.
-            let larger = margins.detach().neg()?.relu()?;
-            let losses = ((larger.neg()?.exp()? + (margins.neg()? - &larger)?.exp()?)?.log()? + larger)?;
-            Ok(((losses.sum_all()? + (self.weights.sum_all()? * 2.0)?)? / margins.elem_count() as f64)?.into())
+            let penalised = (bradley_terry::loss(&margins)? + (self.weights.sum_all()? * 2.0)?)?;
+            Ok((penalised / margins.elem_count() as f64)?.into())
         })
     }
 
