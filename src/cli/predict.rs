@@ -13,8 +13,9 @@ use serde::Deserialize;
 use super::options::start_threads;
 use super::text;
 use crate::engine::{Problem, expand};
-use crate::fields::{Fields, Outlook, Task};
-use crate::formats::{self, ForecastWriter, NamedFile, Request};
+use crate::fields::{Fields, Layout, Outlook, Task};
+use crate::formats::{self, ForecastFile, ForecastWriter, NamedFile, Request};
+use crate::models::imported::FROZEN;
 use crate::models::{Forecaster, Model};
 use crate::physics::Law;
 use crate::tune::guide::Guided;
@@ -26,7 +27,7 @@ const MOST_VALUES: usize = 1 << 31;
 pub struct Predict {
     /// A model's folder, such as data/runs/rbc/tuned
     model: PathBuf,
-    /// Files, folders or globs. They are read as the model's training data was
+    /// Files, folders or globs. They are read as the model's training data was or, for an imported model, its forecasts
     #[arg(required = true)]
     input: Vec<String>,
     /// The HDF5 file to write
@@ -60,9 +61,35 @@ impl Predict {
         let beside = Path::new(".").join(self.output.with_file_name(""));
         let scratch = tempfile::Builder::new().prefix(".flowtune").tempdir_in(&beside);
         let scratch = scratch.with_context(|| format!("cannot write in {}", beside.display())).map_err(mistake)?;
-        let (layout, Outlook { windows, times }) = self.read(&model.card.task, scratch.path()).map_err(mistake)?;
+        let (draft, files) = (scratch.path().join("forecast"), self.files().map_err(mistake)?);
+        let (forecasts, leads) = match &model.card.imported {
+            Some(imported) => self.retouch(&model, imported.axes.as_deref(), &files, &draft)?,
+            None => self.forecast(
+                &model,
+                self.read(&model.card.task, files, scratch.path()).map_err(mistake)?,
+                &draft,
+                threads,
+            )?,
+        };
+        std::fs::rename(&draft, &self.output).with_context(|| self.failure())?;
+        let (leads, forecasts) = (text::count(leads, "frame"), text::count(forecasts, "forecast"));
+        Ok(writeln!(out, "Wrote {forecasts} of {leads} to {}", self.output.display())?)
+    }
 
-        let (draft, network, leads) = (scratch.path().join("forecast"), model.forecaster()?, windows.task.horizon);
+    fn failure(&self) -> String {
+        format!("cannot make {}", self.output.display())
+    }
+
+    /// Writes the model's forecasts, and gives their number and their leads.
+    fn forecast(
+        &self,
+        model: &Model,
+        input: (Layout, Outlook),
+        draft: &Path,
+        threads: usize,
+    ) -> Result<(usize, usize)> {
+        let (layout, Outlook { windows, times }) = input;
+        let (network, leads) = (model.forecaster()?, windows.task.horizon);
         let law = model.card.equation().map(Law::deserialize).transpose()?;
         let (corrections, beams) = (self.corrections.into(), self.beams.into());
         let guided = law.as_ref().map(|law| Guided { network: &network, law, corrections, beams });
@@ -72,22 +99,58 @@ impl Predict {
             None => bail!(Problem::new("--corrections and --beams need a model that `ppo` has tuned by an equation")),
         };
         let write = || {
-            let writer = ForecastWriter::create(&draft, &layout, windows.rows.len(), leads)?;
+            let writer = ForecastWriter::create(draft, &layout, windows.rows.len(), leads)?;
             for rows in windows.rows.chunks(threads) {
                 let forecasts = rows.par_iter().map(|row| Ok(forecaster.forecast(&[windows.sample(row)?])?.remove(0)));
                 for (row, values) in rows.iter().zip(forecasts.collect::<Result<Vec<_>>>()?) {
                     writer.write(row.trajectory, &times[row.trajectory], &values)?;
                 }
             }
-            writer.finish()?;
-            anyhow::Ok(std::fs::rename(&draft, &self.output)?)
+            writer.finish()
         };
-        write().with_context(|| format!("cannot make {}", self.output.display()))?;
-        let (leads, forecasts) = (text::count(leads, "frame"), text::count(windows.rows.len(), "forecast"));
-        Ok(writeln!(out, "Wrote {forecasts} of {leads} to {}", self.output.display())?)
+        write().with_context(|| self.failure())?;
+        Ok((windows.rows.len(), leads))
     }
 
-    fn read(&self, trained: &Task, scratch: &Path) -> Result<(crate::fields::Layout, Outlook)> {
+    /// Writes another program's forecasts as the model's head changes them, and gives their number and their leads.
+    fn retouch(
+        &self,
+        model: &Model,
+        axes: Option<&[String]>,
+        files: &[NamedFile],
+        draft: &Path,
+    ) -> Result<(usize, usize)> {
+        if self.horizon.is_some()
+            || self.start.is_some()
+            || self.corrections > 0
+            || self.beams > 0
+            || !self.set.is_empty()
+        {
+            bail!(Problem::new(format!("only --output and --threads apply, since {FROZEN}")));
+        }
+        let (task, network) = (&model.card.task, model.forecaster()?);
+        let unreadable =
+            |file: &NamedFile, error: anyhow::Error| mistake(error.context(format!("cannot read {}", file.name)));
+        let open =
+            |file: &NamedFile| ForecastFile::open(&file.path, axes, task).map_err(|error| unreadable(file, error));
+        let count = files.iter().map(|file| Ok(open(file)?.forecasts())).sum::<Result<usize>>()?;
+        let times: Vec<_> = (1..=task.horizon).map(|lead| lead as f64 * task.source.time_step).collect();
+        let writer = ForecastWriter::create(draft, &task.forecast_layout(), count, task.horizon)
+            .with_context(|| self.failure())?;
+        let mut written = 0;
+        for file in files {
+            let opened = open(file)?;
+            for index in 0..opened.forecasts() {
+                let forecast = opened.read(index, &task.geometry.shape()).map_err(|error| unreadable(file, error))?;
+                writer.write(written, &times, &network.retouch(forecast)?).with_context(|| self.failure())?;
+                written += 1;
+            }
+        }
+        writer.finish().with_context(|| self.failure())?;
+        Ok((count, task.horizon))
+    }
+
+    fn files(&self) -> Result<Vec<NamedFile>> {
         let (mut files, output) = (Vec::new(), self.output.canonicalize().ok());
         for pattern in &self.input {
             let matches = expand(Path::new("."), pattern, false)?;
@@ -96,7 +159,10 @@ impl Predict {
         }
         ensure!(!files.iter().any(|file| file.path.canonicalize().ok() == output), "the output would replace an input");
         files.sort_by(|a, b| natord::compare(&a.path.to_string_lossy(), &b.path.to_string_lossy()));
+        Ok(files)
+    }
 
+    fn read(&self, trained: &Task, files: Vec<NamedFile>, scratch: &Path) -> Result<(Layout, Outlook)> {
         let (own, request) = (Request::like(&trained.source.settings)?, self.request(trained)?);
         formats::ingest(files, &request, scratch)?;
         let (fields, horizon) =

@@ -64,6 +64,8 @@ pub struct Batch {
     pub statics: Option<Tensor>,
     /// `[batch, 1, .., 1, channels]`.
     pub parameters: Option<Tensor>,
+    /// Another program's normalised forecasts of this very history.
+    pub given: Option<Tensor>,
 }
 
 impl Batch {
@@ -92,6 +94,7 @@ impl Batch {
             statics: optional(|sample| &sample.statics, &shape, &task.statics)?,
             parameters: optional(|sample| &sample.parameters, &vec![1; shape.len()], &task.parameters)?,
             geometry,
+            given: None,
         })
     }
 }

@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::Geometry;
+use super::layout::Layout;
 use super::normalisation::Channel;
 use super::split::Stretch;
 use super::store::Fields;
-use super::variable::Role;
+use super::variable::{Role, Variable};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
@@ -58,6 +59,18 @@ impl Task {
             Some(shape) => self.geometry.tile(&vec![0; shape.len()], shape),
             None => self.geometry.clone(),
         }
+    }
+
+    /// What a file of forecasts holds, where there is no input to say. Its times count from the forecast's start.
+    pub fn forecast_layout(&self) -> Layout {
+        let variable = |channels: &[Channel]| {
+            let Channel { variable: name, units, bounds, .. } = &channels[0];
+            let component = |channel: &Channel| channel.name.get(name.len() + 1..).map(str::to_owned);
+            let components = channels.iter().filter_map(component).collect();
+            Variable { units: units.clone(), bounds: *bounds, components, ..Variable::scalar(name, Role::State) }
+        };
+        let variables = self.state.chunk_by(|one, next| one.variable == next.variable).map(variable).collect();
+        Layout { geometry: self.geometry.clone(), variables, time_units: None, simulated: false }
     }
 
     /// Makes every state variable but `targets` one that is only read.

@@ -8,10 +8,21 @@ use crate::models::Architecture;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Card {
     pub format: u32,
-    pub architecture: Architecture,
+    /// `None` for an imported model.
+    pub architecture: Option<Architecture>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Forecasts>,
     pub task: Task,
     /// Every stage of its training, the first one first.
     pub lineage: Vec<Training>,
+}
+
+/// What is known of another program's forecasts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Forecasts {
+    pub digest: String,
+    /// The order of their axes in its files, if not the usual one.
+    pub axes: Option<Vec<String>>,
 }
 
 impl Card {
@@ -28,6 +39,7 @@ pub enum Method {
     Pretrain,
     Dpo,
     Ppo,
+    Import,
 }
 
 impl Method {
@@ -36,6 +48,7 @@ impl Method {
             Self::Pretrain => "pretrain",
             Self::Dpo => "dpo",
             Self::Ppo => "ppo",
+            Self::Import => "import",
         }
     }
 }

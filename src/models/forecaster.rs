@@ -37,6 +37,9 @@ impl Forecaster for Network<'_> {
 impl Network<'_> {
     /// With a `member`, dropout is on, by masks that follow from that number and the window.
     pub fn forecast_with(&self, samples: &[Sample], member: Option<u64>) -> Result<Vec<Vec<f32>>> {
+        if let Some(imported) = self.untouched() {
+            return samples.iter().map(|sample| Ok(imported.forecast(sample)?.to_vec())).collect();
+        }
         let seed = |member, sample: &Sample| random::stream(member, &[sample.window as u64]).random();
         let dropout: Option<Vec<u64>> =
             member.map(|member| samples.iter().map(|sample| seed(member, sample)).collect());

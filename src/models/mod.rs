@@ -20,6 +20,7 @@ mod forecaster;
 mod frames;
 pub mod gates;
 pub mod head;
+pub mod imported;
 mod increment;
 mod lattice;
 pub mod linear;
@@ -56,7 +57,7 @@ pub mod warp;
 
 pub use architecture::Architecture;
 pub use backbone::{Backbone, Latent, Layout, Particles};
-pub use card::{Card, Method, Training};
+pub use card::{Card, Forecasts, Method, Training};
 pub use forecaster::{Forecaster, Persistence};
 pub use frames::Frames;
 pub use model::Model;

@@ -7,7 +7,8 @@ use candle_core::Device;
 use rand::Rng;
 
 use crate::fields::{Channel, Task};
-use crate::models::{Architecture, Card, Network, Training, gates, head};
+use crate::models::imported::Imported;
+use crate::models::{Architecture, Card, Forecasts, Network, Training, gates, head};
 use crate::tensor::{Parameters, random};
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -19,15 +20,22 @@ pub struct Model {
     pub parameters: Parameters,
     /// Of the weights as they were loaded; `None` for a new model.
     pub digest: Option<String>,
+    pub(super) imported: Option<Imported>,
 }
 
 impl Model {
     pub fn new(architecture: Architecture, task: Task, seed: u64, device: &Device) -> Result<Self> {
-        let card = Card { format: FORMAT, architecture, task, lineage: Vec::new() };
-        let model = Self { card, parameters: Parameters::new(seed, device), digest: None };
+        let card = Card { format: FORMAT, architecture: Some(architecture), imported: None, task, lineage: Vec::new() };
+        let model = Self { card, parameters: Parameters::new(seed, device), digest: None, imported: None };
         // Building the network is what creates its weights.
         model.forecaster()?;
         Ok(model)
+    }
+
+    /// To be saved in the folder that an [`Importer`](super::imported::Importer) has filled.
+    pub fn imported(forecasts: Forecasts, task: Task) -> Self {
+        let card = Card { format: FORMAT, architecture: None, imported: Some(forecasts), task, lineage: Vec::new() };
+        Self { card, parameters: Parameters::new(0, &Device::Cpu), digest: None, imported: None }
     }
 
     pub fn load(folder: &Path, device: &Device) -> Result<Self> {
@@ -35,8 +43,12 @@ impl Model {
             let card: Card = serde_json::from_slice(&std::fs::read(folder.join(CARD_FILE))?)?;
             ensure!(card.format <= FORMAT, "a newer flowtune wrote it");
             let weights = folder.join(WEIGHTS_FILE);
-            let digest = blake3::Hasher::new().update_reader(std::fs::File::open(&weights)?)?.finalize();
-            Ok(Self { card, parameters: Parameters::load(&weights, device)?, digest: Some(digest.to_string()) })
+            let mut hasher = blake3::Hasher::new();
+            hasher.update_reader(std::fs::File::open(&weights)?)?;
+            hasher.update(card.imported.as_ref().map_or(&[], |forecasts| forecasts.digest.as_bytes()));
+            let imported = card.imported.as_ref().map(|_| Imported::open(folder)).transpose()?;
+            let (parameters, digest) = (Parameters::load(&weights, device)?, Some(hasher.finalize().to_string()));
+            Ok(Self { card, parameters, digest, imported })
         };
         load().with_context(|| format!("cannot read the model in {}", folder.display()))
     }
@@ -44,6 +56,7 @@ impl Model {
     /// Saves it as trained by `training`.
     pub fn save(mut self, training: Training, folder: &Path) -> Result<()> {
         self.card.lineage.push(training);
+        self.imported.iter().try_for_each(|imported| imported.copy_to(folder))?;
         self.parameters.save(&folder.join(WEIGHTS_FILE))?;
         std::fs::write(folder.join(CARD_FILE), serde_json::to_vec_pretty(&self.card)?)
             .context("cannot write model.json")
@@ -83,20 +96,16 @@ impl Model {
 
     /// The network, recording what gradients need.
     pub fn trainee(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, [self.parameters.tracked(), self.parameters.tracked()], |name| self.has(name))
+        Network::new(self, [self.parameters.tracked(), self.parameters.tracked()])
     }
 
     /// The network, recording only what its head's gradient needs.
     pub fn head_trainee(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, [self.parameters.detached(), self.parameters.tracked()], |name| self.has(name))
+        Network::new(self, [self.parameters.detached(), self.parameters.tracked()])
     }
 
     /// The network, keeping no activations. It sees every update to the weights.
     pub fn forecaster(&self) -> Result<Network<'_>> {
-        Network::new(&self.card, [self.parameters.detached(), self.parameters.detached()], |name| self.has(name))
-    }
-
-    fn has(&self, parameter: &str) -> bool {
-        self.parameters.variables().contains_key(parameter)
+        Network::new(self, [self.parameters.detached(), self.parameters.detached()])
     }
 }

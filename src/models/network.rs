@@ -2,16 +2,18 @@
 //! and the bounds. It maps a batch to normalised forecasts, on any grid.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 
-use crate::fields::{Batch, Boundary, Geometry, Sample, Task};
+use crate::fields::{Batch, Boundary, Geometry, Masked, Sample, Task};
 use crate::models::features::Features;
 use crate::models::head::{self, Transform};
+use crate::models::imported::{FROZEN, Imported};
 use crate::models::tiling::Tiling;
-use crate::models::{Backbone, Card, Frames, Latent, gates, increment};
+use crate::models::{Architecture, Backbone, Card, Frames, Latent, Model, gates, increment};
 use crate::tensor::Scope;
 
 /// Changes a backbone's latent before it is decoded.
@@ -23,9 +25,11 @@ pub struct Network<'a> {
     head: Option<Tensor>,
     gates: Option<Tensor>,
     device: Device,
-    /// Built for the shape of the training windows.
-    trained: Arc<dyn Backbone>,
+    /// Built for the shape of the training windows. An imported model has none.
+    trained: Option<Arc<dyn Backbone>>,
+    imported: Option<&'a Imported>,
     by_shape: Mutex<HashMap<Vec<usize>, Arc<Shaped>>>,
+    transforms: Mutex<HashMap<Vec<usize>, Arc<Transform>>>,
 }
 
 /// What depends on the grid's shape.
@@ -33,20 +37,24 @@ struct Shaped {
     features: Features,
     backbone: Arc<dyn Backbone>,
     tiling: Option<Tiling>,
-    transform: Transform,
 }
 
 impl<'a> Network<'a> {
     /// The head takes its settings from a scope of its own, so that it can learn alone.
-    pub(super) fn new(card: &'a Card, [scope, heads]: [Scope<'a>; 2], has: impl Fn(&str) -> bool) -> Result<Self> {
+    pub(super) fn new(model: &'a Model, [scope, heads]: [Scope<'a>; 2]) -> Result<Self> {
+        let (card, weights) = (&model.card, model.parameters.variables());
+        let build = |architecture| build(architecture, &card.task, &card.task.training_geometry(), &scope);
+        let gates = weights.contains_key(gates::PARAMETER).then(|| gates::gates(&card.task.parameters, &scope));
         Ok(Self {
             card,
-            head: has(head::PARAMETER).then(|| head::settings(&heads)).transpose()?,
-            gates: has(gates::PARAMETER).then(|| gates::gates(&card.task.parameters, &scope)).transpose()?,
-            device: scope.constant(Vec::new(), &[0])?.device().clone(),
-            trained: build(card, &card.task.training_geometry(), &scope)?,
+            head: weights.contains_key(head::PARAMETER).then(|| head::settings(&heads)).transpose()?,
+            gates: gates.transpose()?,
+            device: model.parameters.device().clone(),
+            trained: card.architecture.as_ref().map(build).transpose()?,
+            imported: model.imported.as_ref(),
             scope,
             by_shape: Mutex::default(),
+            transforms: Mutex::default(),
         })
     }
 
@@ -63,7 +71,29 @@ impl<'a> Network<'a> {
     }
 
     pub fn batch(&self, samples: &[Sample]) -> Result<Batch> {
-        Batch::new(samples, self.task(), &self.device)
+        let mut batch = Batch::new(samples, self.task(), &self.device)?;
+        if let Some(imported) = self.imported {
+            let forecasts = samples.iter().map(|sample| imported.forecast(sample)).collect::<Result<Vec<_>>>()?;
+            batch.given =
+                Some(Masked::new(forecasts, &batch.geometry.shape(), &self.task().state, &self.device)?.values);
+        }
+        Ok(batch)
+    }
+
+    /// The forecasts of an imported model that has no head, which are its own to the last bit.
+    pub(super) fn untouched(&self) -> Option<&Imported> {
+        self.imported.filter(|_| self.head.is_none())
+    }
+
+    /// Applies the head to a forecast of the whole grid that comes from elsewhere. Both are in physical units.
+    pub fn retouch(&self, mut forecast: Vec<f32>) -> Result<Vec<f32>> {
+        let (Some(settings), Task { geometry, state, .. }) = (&self.head, self.task()) else { return Ok(forecast) };
+        let normalised = Masked::new([forecast.as_slice()], &geometry.shape(), state, &self.device)?.values;
+        let transformed: Vec<f32> = self.filter(geometry, &normalised, settings)?.flatten_all()?.to_vec1()?;
+        let each = forecast.iter_mut().zip(transformed).zip(state.iter().cycle());
+        each.filter(|((value, _), _)| !value.is_nan())
+            .for_each(|((value, new), channel)| *value = channel.restore(new));
+        Ok(forecast)
     }
 
     /// `[batch, *shape, horizon × channels]`. `dropout` holds a seed for each sample; `None` turns dropout off.
@@ -73,15 +103,19 @@ impl<'a> Network<'a> {
 
     /// The forecasts of [`Self::predict`] and the backbone's auxiliary loss, if any, added up over the samples.
     pub fn attempt(&self, batch: &Batch, dropout: Option<&[u64]>) -> Result<(Tensor, Option<Tensor>)> {
-        self.run(batch, dropout, &|_, latent| Ok(latent))
+        let (forecast, penalty) = match &batch.given {
+            Some(given) => (given.clone(), None),
+            None => self.run(batch, dropout, &|_, latent| Ok(latent))?,
+        };
+        Ok((self.through_head(batch, forecast)?, penalty))
     }
 
     pub fn predict_altered(&self, batch: &Batch, alter: &Alteration) -> Result<Tensor> {
-        Ok(self.run(batch, None, alter)?.0)
+        self.through_head(batch, self.run(batch, None, alter)?.0)
     }
 
     fn run(&self, batch: &Batch, dropout: Option<&[u64]>, alter: &Alteration) -> Result<(Tensor, Option<Tensor>)> {
-        let Shaped { features, backbone, tiling, .. } = &*self.shaped(&batch.geometry)?;
+        let Shaped { features, backbone, tiling } = &*self.shaped(&batch.geometry)?;
         let whole = batch.history.mask.is_none() || batch.geometry.axes().is_ok();
         ensure!(whole, "a particle is missing from a window's history, and would be taken to be at the origin");
         let gated = |parameters| gates::apply(&self.task().parameters, parameters, self.gates.as_ref());
@@ -97,20 +131,29 @@ impl<'a> Network<'a> {
         };
         let penalty = penalty.map(|penalty| penalty * Frames::of(self.task()).mean_square_unit()).transpose()?;
         let forecast = increment::advance(self.task(), &batch.history.values, &change)?;
-        let forecast = increment::bound(&self.task().state, &forecast)?;
-        match &self.head {
-            Some(settings) => Ok((self.transform(batch, &forecast, settings)?, penalty)),
-            None => Ok((forecast, penalty)),
-        }
+        Ok((increment::bound(&self.task().state, &forecast)?, penalty))
+    }
+
+    fn through_head(&self, batch: &Batch, forecast: Tensor) -> Result<Tensor> {
+        self.head.as_ref().map_or(Ok(forecast.clone()), |settings| self.transform(batch, &forecast, settings))
     }
 
     /// The output transform of a batch's forecasts, with any settings.
     pub fn transform(&self, batch: &Batch, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {
-        batch.geometry.axes().context("the output transform filters by wavelength")?;
         // No loss holds a missing cell's forecast in check, and a filter would spread it to its neighbours.
         let known =
             if batch.history.mask.is_some() { (forecast * batch.known(self.task())?)? } else { forecast.clone() };
-        increment::bound(&self.task().state, &self.shaped(&batch.geometry)?.transform.apply(&known, settings)?)
+        self.filter(&batch.geometry, &known, settings)
+    }
+
+    fn filter(&self, geometry: &Geometry, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {
+        geometry.axes().context("the output transform filters by wavelength")?;
+        let (state, shape) = (&self.task().state, geometry.shape());
+        let transform = match self.transforms.lock().unwrap_or_else(PoisonError::into_inner).entry(shape.clone()) {
+            Entry::Occupied(made) => made.get().clone(),
+            Entry::Vacant(place) => place.insert(Arc::new(Transform::new(&shape, state.len(), &self.scope)?)).clone(),
+        };
+        increment::bound(state, &transform.apply(forecast, settings)?)
     }
 
     fn shaped(&self, geometry: &Geometry) -> Result<Arc<Shaped>> {
@@ -120,23 +163,23 @@ impl<'a> Network<'a> {
             return Ok(shaped.clone());
         }
         let trained = task.training_geometry().shape();
-        let (mut backbone, mut tiling) = (self.trained.clone(), None);
+        let (architecture, mut backbone) = self.card.architecture.as_ref().zip(self.trained.clone()).context(FROZEN)?;
+        let mut tiling = None;
         if shape != trained && backbone.has_fixed_shape() {
             if task.tile.is_some() || is_other_extent(&task.geometry, geometry) {
                 tiling = Some(Tiling::new(&shape, &trained));
             } else {
                 let refusal = || format!("a model trained on a grid of {trained:?} cannot take one of {shape:?}");
-                backbone = build(self.card, geometry, &self.scope).with_context(refusal)?;
+                backbone = build(architecture, task, geometry, &self.scope).with_context(refusal)?;
             }
         }
         let features = Features::new(task, &shape, &self.scope)?;
-        let transform = Transform::new(&shape, task.state.len(), &self.scope)?;
-        Ok(by_shape.entry(shape).or_insert(Arc::new(Shaped { features, backbone, tiling, transform })).clone())
+        Ok(by_shape.entry(shape).or_insert(Arc::new(Shaped { features, backbone, tiling })).clone())
     }
 }
 
-fn build(card: &Card, geometry: &Geometry, scope: &Scope) -> Result<Arc<dyn Backbone>> {
-    Ok(card.architecture.build(&Features::layout(&card.task, geometry)?, &scope.at("backbone"))?.into())
+fn build(architecture: &Architecture, task: &Task, geometry: &Geometry, scope: &Scope) -> Result<Arc<dyn Backbone>> {
+    Ok(architecture.build(&Features::layout(task, geometry)?, &scope.at("backbone"))?.into())
 }
 
 /// Whether a grid is more or less of the same cells, to be tiled, and not the same domain at another resolution.

@@ -66,6 +66,7 @@ impl Run {
                     metric: Some(self.name("csi")),
                     outcome: "better".into(),
                     ratio: (self.number)(1.25),
+                    yardstick: None,
                     mse_ratio: (self.number)(1.05),
                 });
             }

@@ -18,6 +18,8 @@ struct Case<'a> {
     evaluation: &'a str,
     verdict: &'a VerdictRow,
     figures: &'a Figures<'a>,
+    /// Whether the model is another program's.
+    imported: bool,
 }
 
 pub fn section(evaluations: &[Evaluation], cast: &Cast) -> Markup {
@@ -29,7 +31,14 @@ pub fn section(evaluations: &[Evaluation], cast: &Cast) -> Markup {
     let mut cases = Vec::new();
     for (evaluation, split, figures) in &judged {
         let verdicts = evaluation.verdicts.iter().filter(|row| row.split == **split);
-        cases.extend(verdicts.map(|verdict| Case { evaluation: &evaluation.name, verdict, figures }));
+        let imported =
+            |model: &str| evaluation.models.iter().any(|row| row.model == model && row.architecture == "imported");
+        cases.extend(verdicts.map(|verdict| Case {
+            evaluation: &evaluation.name,
+            verdict,
+            figures,
+            imported: imported(&verdict.model),
+        }));
     }
     let splits = ranked_splits(cases.iter().map(|case| &case.verdict.split));
     let on = |split: &str| cases.iter().filter(|case| case.verdict.split == split).collect::<Vec<_>>();
@@ -114,7 +123,8 @@ fn card(case: &Case, cast: &Cast) -> Markup {
                 }
                 p.note {
                     (basis(case.blocks().into_iter()))
-                    " The control is the same base model, trained on with MSE alone."
+                    @if case.imported { " The control is the imported model itself, which cannot be trained on." }
+                    @else { " The control is the same base model, trained on with MSE alone." }
                     @if let Some(fixed) = &verdict.yardstick {
                         " " b { (fixed) } " is the base with the best fixed output transform, found by the metric itself on \
                         validation windows: only what lies beyond it is owed to tuning."

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checks::{require, within};
-use super::{needs, weights};
 use super::training::{BATCH, TUNING_RATE, TUNING_STEPS, check_batch, check_positive, check_steps, keep_blends};
+use super::{needs, weights};
 use crate::engine::{Input, Invalid, Job, Kind, Need};
 use crate::fields::{TRAIN, Task, VALIDATION, Windows};
 use crate::metrics::Metric;
@@ -132,7 +132,8 @@ impl Kind for Dpo {
 
     fn run(&self, job: &Job) -> Result<()> {
         let (windows, parent) = (needs::windows(job)?, job.input("model")?);
-        let model = needs::model(job, parent, &windows)?;
+        let head_alone = self.train == Trained::Head || self.objective == Objective::Transform;
+        let model = if head_alone { needs::model } else { needs::trainable }(job, parent, &windows)?;
         let model = if self.objective == Objective::Published { model } else { model.with_head()? };
         let units = |task: &Task| task.state.iter().map(|one| (one.log1p, one.shift, one.scale)).collect::<Vec<_>>();
         ensure!(

@@ -7,7 +7,7 @@ use super::needs;
 use crate::engine::{Input, Job};
 use crate::fields::Windows;
 use crate::metrics::{Control, TRUTH};
-use crate::models::{Model, Training};
+use crate::models::{Architecture, Model, Training};
 use crate::physics::Law;
 use crate::tables::ModelRow;
 
@@ -38,8 +38,14 @@ impl<'a> Entrant<'a> {
     }
 
     /// Of the models that went on from the same base with MSE alone: in a sweep its own variant, and then the fair one
-    /// that trained least.
+    /// that trained least. An imported model cannot be trained, and so is its own control.
     pub fn control(&self, all: &'a [Self]) -> Control<'a> {
+        if self.model.card.imported.is_some() {
+            let parent = all.iter().find(|other| other.model.digest == self.training.from);
+            let lacking =
+                || Control::Lacking("the imported model that it was tuned from is not among the needs".to_owned());
+            return parent.map_or_else(lacking, |parent| Control::Fair(parent.input.name()));
+        }
         let preference = |other: &&Self| {
             (self.distance(other), other.training.shortfall(&self.training).is_some(), other.training.steps)
         };
@@ -74,10 +80,7 @@ impl<'a> Entrant<'a> {
         let Training { method, steps, batch, ref from, ref form, .. } = self.training;
         ModelRow {
             model: self.input.name().to_owned(),
-            architecture: serde_json::json!(self.model.card.architecture)["name"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
+            architecture: self.model.card.architecture.as_ref().map_or("imported".to_owned(), Architecture::name),
             parameters: self.model.parameters.count(),
             method: form.as_ref().map_or(method.name().to_owned(), |form| format!("{} ({form})", method.name())),
             steps,

@@ -3,38 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Earlier, Input, Invalid, Job, Kind, Need, Pattern};
+use super::produced;
+use crate::engine::{Earlier, Invalid, Job, Kind, Need, Pattern};
 use crate::formats::{self, Collection, NamedFile, Request};
 
 /// Reads raw files into fields. The files are those at `path`, or those of its needs.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Ingest(Request);
-
-impl Ingest {
-    fn files_of(&self, needs: &[Input]) -> Result<Vec<NamedFile>> {
-        let (select, mut files) = (self.0.select.as_deref().unwrap_or("**/*"), Vec::new());
-        for folder in needs.iter().map(Input::path) {
-            let root = glob::Pattern::escape(folder.to_str().context("the path of the need's result is not UTF-8")?);
-            for path in glob::glob(&format!("{root}/{select}"))? {
-                let path = path?;
-                if path.is_file() {
-                    files.push(NamedFile { name: path.strip_prefix(folder)?.to_string_lossy().into_owned(), path });
-                }
-            }
-        }
-        ensure!(!files.is_empty(), "no need has a file that matches `{select}`");
-        files.sort_by(|a, b| natord::compare(&a.name, &b.name));
-        if let Some(pair) = files.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            bail!("two needs have a file called {}: give them different names", pair[0].name);
-        }
-        Ok(files)
-    }
-}
 
 /// The last result, and how many of its shards were taken over.
 struct Reuse<'a>(&'a Earlier, AtomicUsize);
@@ -58,18 +38,7 @@ impl Kind for Ingest {
     const INCREMENTAL: bool = true;
 
     fn check(&self, needs: &[&str]) -> Result<(), Invalid> {
-        if self.0.path.is_some() != needs.is_empty() {
-            return Err(Invalid::new("path", "`ingest` takes either a `path` or needs that make files"));
-        }
-        if let Some(select) = &self.0.select {
-            if self.0.path.is_some() {
-                return Err(Invalid::new("select", "`select` is for a need's files: put the glob in `path`"));
-            }
-            glob::Pattern::new(select).map_err(|error| Invalid::new("select", error.to_string()))?;
-            if select.split('/').any(|part| part == "..") {
-                return Err(Invalid::new("select", "`select` cannot leave the need's folder"));
-            }
-        }
+        produced::check(self.0.path.as_deref(), self.0.select.as_deref(), needs)?;
         self.0.check().map_err(|(key, message)| Invalid::new(key, message))
     }
 
@@ -86,7 +55,7 @@ impl Kind for Ingest {
         let files = match job.all_inputs() {
             [] if self.0.axes.is_none() => formats::with_catalog(own.collect()),
             [] => own.collect(),
-            needs => self.files_of(needs)?,
+            _ => produced::files(&job.inputs("files"), self.0.select.as_deref().unwrap_or("**/*"))?,
         };
         let collection = Collection::survey(files, &self.0)?;
         collection.notes().iter().for_each(|note| job.summary(note));

@@ -7,11 +7,13 @@ pub mod dpo;
 mod entrants;
 pub mod evaluate;
 pub mod fit;
+pub mod import;
 pub mod ingest;
 mod named;
 mod needs;
 pub mod ppo;
 pub mod pretrain;
+mod produced;
 pub mod rank;
 pub mod report;
 pub mod sample;
@@ -30,6 +32,7 @@ pub const KINDS: &[Entry] = &[
     Entry::of::<ingest::Ingest>(),
     Entry::of::<split::Split>(),
     Entry::of::<pretrain::Pretrain>(),
+    Entry::of::<import::Import>(),
     Entry::of::<sample::Sample>(),
     Entry::of::<rank::Rank>(),
     Entry::of::<fit::Fit>(),

@@ -6,6 +6,7 @@ use candle_core::Device;
 use crate::engine::{Input, Job};
 use crate::fields::Windows;
 use crate::models::Model;
+use crate::models::imported::FROZEN;
 
 pub fn windows(job: &Job) -> Result<Windows> {
     let input = job.input("windows")?;
@@ -21,5 +22,16 @@ pub fn device(job: &Job) -> Result<Device> {
 pub fn model(job: &Job, input: &Input, windows: &Windows) -> Result<Model> {
     let model = Model::load(input.path(), &device(job)?)?;
     model.card.task.accepts(&windows.task).with_context(|| format!("`{}` does not suit the windows", input.name()))?;
+    Ok(model)
+}
+
+/// A model whose backbone can learn.
+pub fn trainable(job: &Job, input: &Input, windows: &Windows) -> Result<Model> {
+    let model = model(job, input, windows)?;
+    ensure!(
+        model.card.imported.is_none(),
+        "this stage needs gradients, and `{}` has none: {FROZEN}. `dpo` with `train = \"head\"` can tune its output",
+        input.name()
+    );
     Ok(model)
 }

@@ -103,7 +103,7 @@ impl Kind for Ppo {
 
     fn run(&self, job: &Job) -> Result<()> {
         let windows = needs::windows(job)?;
-        let model = needs::model(job, job.input("model")?, &windows)?.with_gates()?;
+        let model = needs::trainable(job, job.input("model")?, &windows)?.with_gates()?;
         let (base, seed) = (model.parameters.deep_copy()?, model.training_seed(job.seed()));
         let mut residuals = self.residuals(&model, &windows, &["truth", "base"])?;
         if let [truth, base] = &residuals[..] {

@@ -65,8 +65,8 @@ impl Kind for Pretrain {
         let architecture = self.model.as_ref().map(|model| model.0.clone());
         let model = match job.inputs("model").first() {
             Some(parent) => {
-                let model = needs::model(job, parent, &windows)?;
-                let same = architecture.is_none_or(|given| given == model.card.architecture);
+                let model = needs::trainable(job, parent, &windows)?;
+                let same = architecture.is_none_or(|given| Some(given) == model.card.architecture);
                 ensure!(
                     same,
                     "`model` differs from the backbone of `{}`, which this goes on from: leave it out",

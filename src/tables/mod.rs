@@ -12,7 +12,7 @@ pub use data::{FrameRow, StatsRow, WindowRow};
 pub use evidence::{ComparisonRow, ExampleRow, MetricRow, ModelRow, RobustnessRow, ScoreRow, SpectrumRow, VerdictRow};
 pub use file::{Writer, path, read, write};
 pub use row::Row;
-pub use tuning::{BlendRow, CandidateRow, HistoryRow, PreferenceRow, ResidualRow, WeightRow};
+pub use tuning::{BlendRow, CandidateRow, HistoryRow, ImportedRow, PreferenceRow, ResidualRow, WeightRow};
 
 /// Every table and column, as JSON Schema.
 pub fn describe() -> serde_json::Value {
@@ -21,6 +21,7 @@ pub fn describe() -> serde_json::Value {
         row::describe::<FrameRow>(),
         row::describe::<WindowRow>(),
         row::describe::<HistoryRow>(),
+        row::describe::<ImportedRow>(),
         row::describe::<CandidateRow>(),
         row::describe::<ScoreRow>(),
         row::describe::<PreferenceRow>(),

@@ -29,6 +29,20 @@ table! {
 }
 
 table! {
+    /// A row per forecast that another program made.
+    ImportedRow("imported") {
+        /// The window that it forecasts.
+        window: i64,
+        /// The number n of the file `forecasts-n.arrow` that holds it.
+        shard: usize,
+        /// Its row there.
+        row: usize,
+        /// A digest of the window's history and horizon.
+        input: String,
+    }
+}
+
+table! {
     /// A row per candidate forecast. Row `candidate` of `forecasts.arrow` holds its values.
     CandidateRow("candidates") {
         /// The candidate's number, from 0.

@@ -140,7 +140,7 @@ impl<'a> Variations<'a> {
             |dims: &[usize]| anyhow::Ok((random::normal(&mut random::stream(seed, &[]), dims, device)? * strength)?);
         let from_input = |noise: Tensor| {
             let history = Masked { values: (&history.values + history.hide(&noise)?)?, ..history.clone() };
-            network.predict(&Batch { history, ..batch.clone() }, None)
+            network.predict(&Batch { history, given: None, ..batch.clone() }, None)
         };
         match perturbation {
             Perturbation::Gaussian { .. } => from_input(white(history.values.dims())?),

@@ -48,7 +48,7 @@ pub fn figure(metrics: &[MetricRow], model: &str, metric: &str) -> f64 {
 #[test]
 fn convection_goes_through_to_a_verdict_and_reruns_only_what_changed() {
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.run(CHAIN, &[]).stages("ran").len(), 11);
+    assert_eq!(sandbox.run(CHAIN, &[]).stages("ran").len(), 12);
     let metrics = table(&sandbox, "chain/evaluate");
     assert!(figure(&metrics, "base", "mse") < 0.8 * figure(&metrics, "persistence", "mse"));
     assert!(figure(&metrics, "tuned", "spectrum_mape") < figure(&metrics, "base", "spectrum_mape"));
@@ -63,10 +63,10 @@ fn convection_goes_through_to_a_verdict_and_reruns_only_what_changed() {
     assert_eq!((verdict.control.as_deref(), verdict.metric.as_deref()), (Some("control"), Some("spectrum_mape")));
     assert!(sandbox.read("data/runs/chain/report/report.html").contains("simulated"));
 
-    sandbox.flowtune(&["run", CHAIN]).exits(0).says(&verdict.statement).says("report.html").says("11 cached");
+    sandbox.flowtune(&["run", CHAIN]).exits(0).says(&verdict.statement).says("report.html").says("12 cached");
     sandbox.flowtune(&["plan", CHAIN, "--set", "pairs.metric=ssim"]).says("spectrum_mape").says("ssim");
     let by_ssim = sandbox.run(CHAIN, &["--set", "pairs.metric=ssim"]);
-    assert_eq!(by_ssim.stages("ran"), ["evaluate", "pairs", "report", "scorer", "tuned"]);
+    assert_eq!(by_ssim.stages("ran"), ["evaluate", "fixed", "pairs", "report", "scorer", "tuned"]);
     assert_eq!(table::<VerdictRow>(&sandbox, "chain/evaluate")[0].metric.as_deref(), Some("ssim"));
     assert_eq!(sandbox.run(CHAIN, &["--set", "base.learning_rate=0.005"]).stages("ran"), [""; 0]);
 

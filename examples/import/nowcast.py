@@ -1,0 +1,19 @@
+"""An optical-flow nowcast by pysteps: the last frame, carried along by the motion of the frames before it."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pysteps import motion, nowcasts
+
+import windows
+
+
+def nowcast(window: windows.Row) -> NDArray[np.float32]:
+    rain = np.nan_to_num(windows.frames(window, windows.HISTORY)[..., 0])
+    velocity = motion.get_method("lucaskanade")(rain)
+    forecast = nowcasts.get_method("extrapolation")(rain[-1], velocity, windows.HORIZON)
+    # What flows in over the edge is unknown to pysteps, but `import` scores every cell: those keep their last value.
+    return np.where(np.isnan(forecast), rain[-1], forecast).astype(np.float32)[..., None]
+
+
+held_out = windows.of_split("validation", "test")
+windows.save(held_out, [nowcast(window) for window in held_out])
