@@ -14,6 +14,7 @@ TEST_TOOLS := $(FLOWTUNE_TOOLS)/test/bin
 BENCH_TOOLS := $(FLOWTUNE_TOOLS)/bench/bin
 
 .PHONY: pipeline build test test-slurm lint bench bench-step bench-engine bench-data bench-metrics schemas
+.PHONY: test-examples licences bench-stages
 
 pipeline: $(FLOWTUNE)
 	@"$(FLOWTUNE)" run "pipelines/$(NAME).toml" $(if $(DEVICE),--device "$(DEVICE)") $(ARGS)
@@ -35,6 +36,14 @@ test-slurm:
 	@scripts/setup build slurm
 	tests/with-slurm.sh cargo test $(CARGO) --test product slurm -- --ignored
 
+test-examples: $(FLOWTUNE)
+	@scripts/setup bench
+	FLOWTUNE="$(FLOWTUNE)" PATH="$(BENCH_TOOLS):$$PATH" pytest -q tests/examples
+
+licences:
+	@command -v cargo-deny >/dev/null || cargo install --locked cargo-deny
+	cargo deny check licenses
+
 lint:
 	@scripts/setup build test
 	cargo fmt --check
@@ -49,6 +58,7 @@ bench:
 	$(MAKE) bench-engine
 	$(MAKE) bench-data
 	$(MAKE) bench-metrics
+	$(MAKE) bench-stages
 
 bench-step: $(FLOWTUNE)
 	@scripts/setup bench
@@ -61,11 +71,18 @@ bench-engine: $(FLOWTUNE)
 bench-data: $(FLOWTUNE)
 	@scripts/setup bench
 	"$(BENCH_TOOLS)/python" benches/data.py "$(FLOWTUNE)"
+	"$(BENCH_TOOLS)/python" benches/readers.py "$(FLOWTUNE)"
 
 bench-metrics: $(FLOWTUNE)
 	@scripts/setup bench
 	"$(BENCH_TOOLS)/python" benches/metrics.py "$(FLOWTUNE)"
 
+bench-stages: $(FLOWTUNE)
+	@scripts/setup bench
+	"$(BENCH_TOOLS)/python" benches/stages.py "$(FLOWTUNE)"
+
 schemas: $(FLOWTUNE)
 	"$(FLOWTUNE)" schema pipeline > schemas/pipeline.json
 	"$(FLOWTUNE)" schema tables > schemas/tables.json
+	"$(FLOWTUNE)" schema pipeline --markdown > docs/reference/stages.md
+	"$(FLOWTUNE)" schema tables --markdown > docs/reference/tables.md

@@ -25,6 +25,8 @@ fn main() {
     }
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-changed=Cargo.lock");
+    // `init` embeds them, and the compiler alone would not notice a new one.
+    println!("cargo::rerun-if-changed=pipelines");
 
     let mut units: BTreeMap<String, Unit> = BTreeMap::new();
     for file in sources(Path::new("src")) {

@@ -3,6 +3,7 @@
 mod bench;
 mod frame;
 mod history;
+mod init;
 mod inspect;
 mod options;
 mod plan;
@@ -10,6 +11,7 @@ mod predict;
 mod progress;
 mod query;
 mod run;
+mod schema;
 mod show;
 mod text;
 mod upkeep;
@@ -18,10 +20,9 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::engine::{Problem, pipeline_schema};
-use crate::stages::KINDS;
+use crate::engine::Problem;
 
 #[derive(Parser)]
 #[command(version, about, after_help = "Exit status: 0 done, 1 a stage failed, 2 the command or the file is wrong.")]
@@ -32,6 +33,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a built-in pipeline to ./NAME.toml
+    Init(init::Init),
     /// Run the stages of a pipeline that are not cached
     Run(run::Run),
     /// Say what would run, and why
@@ -57,10 +60,9 @@ enum Command {
     /// Time a training step of each kind of network
     Bench(bench::Bench),
     /// Print the JSON Schema of a pipeline file, or of the tables
-    Schema {
-        #[arg(value_parser = ["pipeline", "tables"], default_value = "pipeline")]
-        of: String,
-    },
+    Schema(schema::Schema),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run one stage inside a Slurm job
     #[command(hide = true)]
     Job(run::Job),
@@ -83,6 +85,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     let out = &mut std::io::stdout();
     match command {
+        Command::Init(init) => init.execute(out)?,
         Command::Run(run) => return run.execute(),
         Command::Plan(plan) => return plan.execute(out),
         Command::Show(show) => show.execute(out)?,
@@ -95,8 +98,13 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Gc(gc) => gc.execute(out)?,
         Command::Keep(keep) => keep.execute(out)?,
         Command::Bench(bench) => bench.execute(out)?,
-        Command::Schema { of } if of == "tables" => writeln!(out, "{:#}", crate::tables::describe())?,
-        Command::Schema { .. } => writeln!(out, "{:#}", pipeline_schema(KINDS))?,
+        Command::Schema(schema) => schema.execute(out)?,
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, as when `head` has closed the pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "flowtune", &mut script);
+            out.write_all(&script)?;
+        }
         Command::Job(job) => job.execute()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -105,6 +105,22 @@ impl Windows {
         Ok(spread(all.len(), most.unwrap_or(usize::MAX)).map(|index| all[index]).collect())
     }
 
+    /// A split's windows cut into tiles as training's are, without those that are all missing, evenly thinned to `most`.
+    /// Their ids only tell them from each other.
+    pub fn tiles_of(&self, split: &str, tile: &[usize], most: usize) -> Result<Vec<WindowRow>> {
+        let mut tiles = Vec::new();
+        for row in self.of_split(split, Some(most))? {
+            for Tile { origin, shape } in Tile::cover(&row.shape, tile) {
+                let origin = origin.iter().zip(&row.origin).map(|(own, outer)| own + outer).collect();
+                let row = WindowRow { origin, shape, ..row.clone() };
+                if !self.read(&row, Role::State, self.task.history, 1)?.iter().all(|value| value.is_nan()) {
+                    tiles.push(row);
+                }
+            }
+        }
+        Ok(spread(tiles.len(), most).map(|index| WindowRow { window: index as i64, ..tiles[index].clone() }).collect())
+    }
+
     /// The windows that have these ids.
     pub fn find(&self, ids: impl IntoIterator<Item = i64>) -> Result<Vec<&WindowRow>> {
         let by_id: HashMap<_, _> = self.rows.iter().map(|row| (row.window, row)).collect();

@@ -26,6 +26,8 @@ const NOTCHES: i32 = 8;
 /// The search takes as many validation windows as hold this many values, but within these bounds.
 const VALUES: usize = 1 << 19;
 const WINDOWS: (usize, usize) = (12, 64);
+/// Or, where the grid is so large that training took tiles, this many of those.
+const TILES: usize = 128;
 
 /// A mean squared error and a score, of which more is better.
 type Outcome = [f64; 2];
@@ -40,7 +42,13 @@ pub fn fit(
 ) -> Result<()> {
     let (network, own, task) = (model.forecaster()?, &model.parameters.variables()[head::PARAMETER], &windows.task);
     let enough = VALUES / (task.geometry.cells() * task.horizon * task.state.len());
-    let rows = windows.of_split(VALIDATION, Some(enough.clamp(WINDOWS.0, WINDOWS.1)))?;
+    // Another program's forecasts are of whole windows.
+    let tile = task.tile.as_ref().filter(|_| model.card.imported.is_none());
+    let tiles = tile.map(|tile| windows.tiles_of(VALIDATION, tile, TILES)).transpose()?;
+    let rows = match &tiles {
+        Some(tiles) => tiles.iter().collect(),
+        None => windows.of_split(VALIDATION, Some(enough.clamp(WINDOWS.0, WINDOWS.1)))?,
+    };
     own.set(&own.zeros_like()?)?;
     let plain = rows.par_iter().map(|row| {
         let batch = network.batch(&[windows.sample(row)?])?;

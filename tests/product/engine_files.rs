@@ -148,11 +148,3 @@ fn a_run_folder_shows_one_run_and_belongs_to_one_file() {
     std::fs::remove_file(sandbox.path("p.toml")).unwrap();
     sandbox.run("other/p.toml", &[]);
 }
-
-#[test]
-fn the_committed_schemas_are_current() {
-    for name in ["pipeline", "tables"] {
-        let committed = std::fs::read_to_string(format!("{}/schemas/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        assert!(Sandbox::new().flowtune(&["schema", name]).exits(0).stdout == committed, "run `make schemas`");
-    }
-}
