@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from data import RUNS, best, run_stage
 from numpy.typing import NDArray
 from scipy import io
+
+from data import RUNS, best, run_stage
 from stages import best as timed
 
 Array = NDArray[Any]

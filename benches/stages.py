@@ -21,8 +21,9 @@ import duckdb
 import h5py
 import numpy as np
 import torch
-from metrics import ratios, toml
 from scipy import fft, ndimage
+
+from metrics import ratios, toml
 from train_step import Fno, keep_freed_pages
 
 # The second has ten times the cells, and sides that are prime.
@@ -31,6 +32,7 @@ RUNS, FRAMES, PAIRS, STEPS = 8, 40, 50, 30
 # Of one trajectory, as validation and test each have.
 WINDOWS = FRAMES - 7
 QUERY = "SELECT model, metric, lead, sum(sum) / sum(count) AS mean FROM {} GROUP BY model, metric, lead"
+KINDS = {"base": "pretrain", "windows": "split"}
 Stage = dict[str, object]
 
 
@@ -90,7 +92,7 @@ class Study:
     def call(self, *arguments: str) -> str:
         environment = os.environ | {"FLOWTUNE_DATA": "data"}
         command = [self.flowtune, *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False)
         return done.stdout if done.returncode == 0 else sys.exit(done.stderr)
 
     def run(self, *arguments: str) -> dict[str, float]:
@@ -177,7 +179,7 @@ def main() -> None:
         if name in usual_peers:
             peer = f"{usual_peers[name][0]} | {1e3 * usual_peers[name][1]:.0f} | {1e3 * large_peers[name][1]:.0f}"
         if name != "pastnet":
-            print(f"| {dict(base='pretrain', windows='split').get(name, name)} | {times} | {peer} |")
+            print(f"| {KINDS.get(name, name)} | {times} | {peer} |")
 
 
 if __name__ == "__main__":

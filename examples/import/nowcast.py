@@ -12,7 +12,7 @@ def nowcast(window: windows.Row) -> NDArray[np.float32]:
     velocity = motion.get_method("lucaskanade")(rain)
     forecast = nowcasts.get_method("extrapolation")(rain[-1], velocity, windows.HORIZON)
     # What flows in over the edge is unknown to pysteps, but `import` scores every cell: those keep their last value.
-    return np.where(np.isnan(forecast), rain[-1], forecast).astype(np.float32)[..., None]
+    return np.asarray(np.where(np.isnan(forecast), rain[-1], forecast)[..., None], np.float32)
 
 
 held_out = windows.of_split("validation", "test")
