@@ -1,9 +1,10 @@
 //! Matrix products for the fused ops.
 //!
-//! Their operands are small, skinny and already in the cache, so this kernel reads them where they lie, and starts its
-//! sums from a bias or from the output. `benches/products.rs` times it against the `gemm` crate.
+//! Their operands are small, skinny and already in the cache, so this kernel mostly reads them where they lie, and starts
+//! its sums from a bias or from the output. `benches/products.rs` times it against the `gemm` crate.
 
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use pulp::Simd;
 
@@ -161,6 +162,10 @@ pub fn strided_product(output: &mut [f32], [stride, step]: [usize; 2], left: Mat
 
 /// Terms of a sum taken at a time, so that a panel of the right operand stays in the cache.
 const DEPTH: usize = 256;
+/// Terms this far apart fall into few of the cache's sets and push each other out, so a panel is first copied together.
+const CROWDED_STRIDE: usize = 256;
+/// The rows of output that repay that copy.
+const ROWS_TO_PACK: usize = 64;
 
 /// A product in raw parts. Its methods are sound if every element that these describe may be read, and the output's
 /// written. A null `start` stands for zero.
@@ -214,13 +219,27 @@ impl Block<'_> {
 
     #[inline(always)]
     unsafe fn panel<S: Simd, const ROWS: usize, const WIDE: usize>(
-        self,
+        mut self,
         simd: S,
         fetch: &mut *const f32,
         column: usize,
         columns: usize,
     ) {
         let last = columns - (WIDE - 1) * S::F32_LANES;
+        let mut packed = [[MaybeUninit::<S::f32s>::uninit(); WIDE]; DEPTH];
+        let mut right = self.right.wrapping_add(column);
+        let crowded = self.right_stride.max(self.left_strides[1]) >= CROWDED_STRIDE;
+        if crowded && self.rows >= ROWS_TO_PACK && last == S::F32_LANES {
+            for (term, registers) in packed[..self.depth].iter_mut().enumerate() {
+                for (across, register) in registers.iter_mut().enumerate() {
+                    // SAFETY: the panel's columns fill whole registers, and are among the block's.
+                    register.write(unsafe { simd.read(right.add(term * self.right_stride + across * last), last).1 });
+                }
+            }
+            (right, self.right_stride) = (packed.as_ptr().cast(), columns);
+        }
+        // From here on, `right` is the panel alone.
+        self.right = right;
         // SAFETY: as for the caller. The two calls differ in that the first has no mask in its loop.
         unsafe {
             if last == S::F32_LANES {
@@ -278,7 +297,7 @@ impl Block<'_> {
                     }
                 }
             }
-            let (mut left, mut right) = (self.left.add(row * self.left_strides[0]), self.right.add(column));
+            let (mut left, mut right) = (self.left.add(row * self.left_strides[0]), self.right);
             for _ in 0..self.depth {
                 prefetch(*fetch);
                 *fetch = fetch.wrapping_byte_add(self.fetch_step);
@@ -365,7 +384,8 @@ mod tests {
 
     fn compare(seed: u64) {
         let rng = &mut random::stream(seed, &[]);
-        let [count, rows, columns, gap] = [3, 21, 100, 3].map(|most| rng.random_range(1..=most));
+        let most = if seed % 10 == 1 { [2, 100, 400, 3] } else { [3, 21, 100, 3] };
+        let [count, rows, columns, gap] = most.map(|most| rng.random_range(1..=most));
         let depth = rng.random_range(1..=if seed.is_multiple_of(10) { 600 } else { 20 });
         let (left, right) = (whole(rng, count * rows * depth), whole(rng, depth * columns));
         let (bias, stride) = (whole(rng, columns), columns + gap);
