@@ -26,7 +26,7 @@ mod raw;
 mod rearrange;
 mod request;
 mod setting;
-mod sheet;
+pub mod sheet;
 mod source;
 mod spill;
 mod suggest;

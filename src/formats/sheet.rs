@@ -13,6 +13,7 @@ const MOST_ROW_BYTES: usize = 1 << 16;
 const MOST_COLUMNS: usize = 1024;
 /// The header is within this many bytes, perhaps below a title.
 const HEAD: usize = 4096;
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 pub struct Row<const N: usize> {
@@ -29,9 +30,10 @@ fn plain(name: &str) -> String {
     name.trim_start_matches('\u{feff}').trim().to_lowercase().replace([' ', '-'], "_")
 }
 
+/// Whether two of a line's cells name one of the columns. A title may well mention them, but not as cells.
 fn is_header(line: &str, columns: &[&str]) -> bool {
-    let line = plain(line);
-    columns.iter().all(|column| line.contains(column))
+    let cells: Vec<_> = line.split(DELIMITERS).map(|cell| plain(&cell.replace('"', ""))).collect();
+    columns.iter().filter(|column| cells.contains(&plain(column))).count() >= 2
 }
 
 pub fn has_columns(path: &Path, columns: &[&str]) -> bool {
@@ -53,11 +55,12 @@ impl<const N: usize> Sheet<N> {
         let text = String::from_utf8_lossy(&bytes);
         ensure!(!text.contains('\0'), "it is not UTF-8 text: save it as `CSV UTF-8`");
         let lines = || text.split_inclusive(['\n', '\r']);
-        let title: usize = lines().take_while(|line| !is_header(line, &columns[1..3])).map(str::len).sum();
+        let title: usize = lines().take_while(|line| !is_header(line, &columns)).map(str::len).sum();
+        ensure!(title < text.len(), "no line names the columns `{}`", columns.join("`, `"));
         let mut rest = text[title..].trim_start_matches('\u{feff}').as_bytes();
         let header = text[title..].split(['\n', '\r']).next().unwrap_or_default();
-        let delimiter = b",;\t|".iter().max_by_key(|&&mark| header.matches(char::from(mark)).count());
-        let mut reader = ReaderBuilder::new().delimiter(*delimiter.unwrap_or(&b',')).build();
+        let delimiter = DELIMITERS.into_iter().max_by_key(|&mark| header.matches(mark).count());
+        let mut reader = ReaderBuilder::new().delimiter(delimiter.unwrap_or(',') as u8).build();
 
         let (mut cells, mut ends) = (vec![0; MOST_ROW_BYTES], [0; MOST_COLUMNS]);
         let (mut rows, mut places, skipped) = (Vec::new(), None, text[..title].matches('\n').count());
@@ -84,7 +87,7 @@ impl<const N: usize> Sheet<N> {
             let Some(places) = &places else {
                 let find = |column| {
                     (0..count)
-                        .find(|&place| plain(&cell(place)) == column)
+                        .find(|&place| plain(&cell(place)) == plain(column))
                         .with_context(|| format!("it has no column `{column}`"))
                 };
                 places = Some(columns.into_iter().map(find).collect::<Result<Vec<_>>>()?);

@@ -96,7 +96,8 @@ pub fn whole_then_each(mut leads: Vec<Tally>) -> Vec<Tally> {
     leads
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Better {
     Lower,
     Higher,

@@ -11,6 +11,7 @@ pub mod import;
 pub mod ingest;
 mod named;
 mod needs;
+mod own_scores;
 pub mod ppo;
 pub mod pretrain;
 mod produced;

@@ -11,6 +11,7 @@ mod distances;
 pub mod dpo;
 pub mod fixed;
 pub mod guide;
+pub mod jury;
 pub mod novelty;
 pub mod oracle;
 pub mod pairs;

@@ -23,6 +23,7 @@ mod physics;
 mod predict;
 mod preferences;
 mod published;
+mod ranking;
 mod real_files;
 mod report;
 mod sandbox;
