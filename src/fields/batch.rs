@@ -1,7 +1,7 @@
 //! Samples as tensors: normalised, channels last, with zeros and a mask in place of missing cells.
 
 use anyhow::{Result, ensure};
-use candle_core::{D, DType, Device, Tensor};
+use candle_core::{D, Device, Tensor};
 
 use super::geometry::Geometry;
 use super::normalisation::Channel;
@@ -39,12 +39,6 @@ impl Masked {
             values: Tensor::from_vec(values, dims.as_slice(), device)?,
             mask: mask.map(|mask| Tensor::from_vec(mask, dims.as_slice(), device)).transpose()?,
         })
-    }
-
-    /// How many values are present.
-    pub fn count(&self) -> Result<f64> {
-        let Some(mask) = &self.mask else { return Ok(self.values.elem_count() as f64) };
-        Ok(mask.to_dtype(DType::F64)?.sum_all()?.to_scalar()?)
     }
 
     /// `other`, with zeros where these values are missing.

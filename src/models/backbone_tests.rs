@@ -1,5 +1,7 @@
 //! The four backbones that are benchmarked, against PyTorch, their twins and their symmetries.
 
+#![expect(clippy::disallowed_methods, reason = "these run on the CPU alone")]
+
 use anyhow::Result;
 use candle_core::{DType, Device, IndexOp, Tensor};
 use serde_json::{Value, json};

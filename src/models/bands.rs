@@ -5,6 +5,7 @@ use anyhow::Result;
 use candle_core::{D, Tensor};
 
 use crate::tensor::dense::Linear;
+use crate::tensor::resident;
 
 /// Each band is a hat in log₂|k|, peaking at one of these wavelengths and flat beyond the outermost.
 pub const WAVELENGTHS: [usize; 6] = [64, 32, 16, 8, 4, 2];
@@ -24,8 +25,8 @@ pub fn hats(shape: &[usize], along: Option<usize>) -> Vec<f64> {
 /// `x` times a fixed matrix on its last axis, whose entries are given by row and column.
 pub fn mix(x: &Tensor, columns: usize, entry: impl Fn(usize, usize) -> f64) -> Result<Tensor> {
     let rows = x.dim(D::Minus1)?;
-    let entries = Tensor::from_iter((0..rows * columns).map(|at| entry(at / columns, at % columns)), x.device())?;
-    times(x, &entries.to_dtype(x.dtype())?.reshape((rows, columns))?)
+    let entries: Vec<_> = (0..rows * columns).map(|at| entry(at / columns, at % columns)).collect();
+    times(x, &resident::like(&entries, x)?.reshape((rows, columns))?)
 }
 
 /// `x` times a matrix on its last axis.

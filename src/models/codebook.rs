@@ -1,12 +1,12 @@
 //! Vector quantisation (van den Oord et al. 2017), with codes that learn by gradient like any other weights.
 
 use anyhow::{Result, ensure};
-use candle_core::{D, IndexOp, Tensor};
+use candle_core::Tensor;
 
 use crate::tensor::dense::Linear;
 use crate::tensor::norm::Norm;
 use crate::tensor::pointwise::squared_error;
-use crate::tensor::rearrange::select;
+use crate::tensor::rearrange::{least_of, reshape};
 use crate::tensor::{Init, Scope};
 
 /// The size of the vectors' values: small enough that Adam's steps can carry a code to them.
@@ -40,10 +40,7 @@ impl Codebook {
         // The squared distance, less the vector's own square.
         let distances = Linear { weight: (table.t()?.contiguous()? * -2.0)?, bias: table.sqr()?.sum(1)? };
         let distances = distances.forward(&fixed.reshape(((), width))?)?;
-        let chosen =
-            if rank == 0 { distances.argmin(D::Minus1)? } else { distances.arg_sort_last_dim(true)?.i((.., rank))? };
-        let rows = chosen.to_vec1::<u32>()?.into_iter().map(|row| row as usize).collect();
-        let codes = select(&self.codes, width, rows, vectors.dims())?;
+        let codes = reshape(&least_of(&distances, rank, &self.codes)?, vectors.dims())?;
         Ok(((codes.detach() + (vectors - fixed)?)?, codes))
     }
 

@@ -6,6 +6,7 @@ use candle_core::{D, Tensor};
 use crate::fields::{Channel, Task};
 use crate::models::{Frames, roles};
 use crate::tensor::fused::{self, Op};
+use crate::tensor::resident;
 
 /// The last frame of `history`, plus `change` in units of the change that is typical at each lead.
 pub fn advance(task: &Task, history: &Tensor, change: &Tensor) -> Result<Tensor> {
@@ -29,10 +30,6 @@ pub fn bound(channels: &[Channel], forecast: &Tensor) -> Result<Tensor> {
     fused::apply(Bound { low, high }, &[forecast], forecast.shape())
 }
 
-fn row(values: &[f32], like: &Tensor) -> Result<Tensor> {
-    Ok(Tensor::new(values, like.device())?.to_dtype(like.dtype())?)
-}
-
 struct Advance {
     /// For each lead and channel.
     scales: Vec<f32>,
@@ -54,7 +51,7 @@ impl Op for Advance {
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let last = inputs[0].narrow(D::Minus1, self.past - self.channels, self.channels)?;
         let repeated = Tensor::cat(&vec![last; self.scales.len() / self.channels], D::Minus1)?;
-        Ok((repeated + inputs[1].broadcast_mul(&row(&self.scales, &inputs[1])?)?)?)
+        Ok((repeated + inputs[1].broadcast_mul(&resident::like(&self.scales, &inputs[1])?)?)?)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
@@ -90,8 +87,9 @@ impl Op for Bound {
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let fixed = inputs[0].detach();
-        let clamped =
-            fixed.broadcast_maximum(&row(&self.low, &fixed)?)?.broadcast_minimum(&row(&self.high, &fixed)?)?;
+        let clamped = fixed
+            .broadcast_maximum(&resident::like(&self.low, &fixed)?)?
+            .broadcast_minimum(&resident::like(&self.high, &fixed)?)?;
         Ok((clamped + (&inputs[0] - fixed)?)?)
     }
 

@@ -5,6 +5,7 @@ use candle_core::Tensor;
 
 use crate::models::backbone::Layout;
 use crate::tensor::graph::Graph;
+use crate::tensor::resident;
 
 pub(super) struct Lattice {
     periodic: Vec<bool>,
@@ -53,7 +54,7 @@ impl Lattice {
         }
         let dims = (batch, edges.len(), by_kind[0].1.len());
         let graph = Graph::new(cells, edges)?;
-        Ok((graph, Tensor::from_vec(values.repeat(batch), dims, input.device())?.to_dtype(input.dtype())?))
+        Ok((graph, resident::like(&values, input)?.reshape((dims.1, dims.2))?.broadcast_as(dims)?.contiguous()?))
     }
 
     /// For each cell, the one that sends it an edge of this kind.

@@ -1,5 +1,7 @@
 //! The symmetries that define the particle networks, each beside a network or a motion that breaks it.
 
+#![expect(clippy::disallowed_methods, reason = "these run on the CPU alone")]
+
 use anyhow::Result;
 use candle_core::{D, Device, IndexOp, Tensor};
 use serde_json::{Value, json};

@@ -13,9 +13,9 @@ use candle_core::Tensor;
 
 use crate::models::frames::fixed_map;
 use crate::models::system::{System, cross_entry, joined, length};
-use crate::tensor::Scope;
 use crate::tensor::dense::Linear;
 use crate::tensor::pointwise::small_products;
+use crate::tensor::{Scope, resident};
 
 pub(super) fn components(degree: usize) -> usize {
     2 * degree + 1
@@ -90,7 +90,8 @@ impl Paths {
         let through = |types: Vec<usize>| {
             let Some(first) = types.get(..2) else {
                 let (size, (batch, edges, _)) = (components(types[0]), distances.dims3()?);
-                let identity = Tensor::eye(size, distances.dtype(), distances.device())?.flatten_all()?;
+                let entries = Vec::from_iter((0..size * size).map(|at| f32::from(at % (size + 1) == 0)));
+                let identity = resident::like(&entries, &distances)?;
                 return Ok(identity.broadcast_as((batch, edges, size * size))?.contiguous()?);
             };
             types[1..]

@@ -6,6 +6,7 @@ use candle_core::Tensor;
 use crate::models::backbone::Particles;
 use crate::models::lattice::Lattice;
 use crate::tensor::graph::{DIFFERENCE, Graph, RECEIVER, SENDER};
+use crate::tensor::picks::Picks;
 use crate::tensor::pointwise::{add, join, small_products};
 use crate::tensor::rearrange;
 
@@ -113,7 +114,7 @@ pub(super) fn channels(x: &Tensor, numbers: &[usize]) -> Result<Tensor> {
         let all = numbers.len() == x.dim(2)?;
         return if all { Ok(x.clone()) } else { rearrange::channels(x, numbers[0]..numbers[0] + numbers.len()) };
     }
-    Ok(x.contiguous()?.index_select(&Tensor::from_iter(numbers.iter().map(|&number| number as u32), x.device())?, 2)?)
+    Picks::of(x.dim(2)?, &Vec::from_iter(numbers.iter().map(|&number| number as u32)), x.device())?.take(x, 2)
 }
 
 pub(super) fn joined(parts: &[Tensor]) -> Result<Tensor> {

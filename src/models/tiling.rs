@@ -9,6 +9,8 @@ use candle_core::{D, Tensor};
 
 use crate::fields::Tile;
 use crate::tensor::fused::{self, Op};
+use crate::tensor::picks::Picks;
+use crate::tensor::resident;
 
 pub struct Tiling {
     shape: Vec<usize>,
@@ -52,7 +54,7 @@ impl Tiling {
         let (batch, inputs) = (input.dim(0)?, input.dim(D::Minus1)?);
         let flat = input.reshape((batch, (), inputs))?;
         let of_tile = |places: &[u32]| {
-            let tile = flat.index_select(&Tensor::new(places, input.device())?, 1)?;
+            let tile = Picks::of(self.cover.cells, places, input.device())?.take(&flat, 1)?;
             forward(&tile.reshape([&[batch], &self.shape[..], &[inputs]].concat())?)
         };
         let tiles = self.cover.places.chunks(self.shape.iter().product()).map(of_tile).collect::<Result<Vec<_>>>()?;
@@ -96,9 +98,8 @@ impl Op for Blend {
         let (Cover { places, weights, cells }, device) = (&*self.cover, tiles[0].device());
         let flat = tiles.iter().map(|tile| tile.reshape((self.dims[0], (), self.channels)));
         let pieces = Tensor::cat(&flat.collect::<Result<Vec<_>, _>>()?, 1)?;
-        let weights = Tensor::new(weights.as_slice(), device)?.to_dtype(pieces.dtype())?.unsqueeze(1)?;
-        let blank = Tensor::zeros((self.dims[0], *cells, self.channels), pieces.dtype(), device)?;
-        let blended = blank.index_add(&Tensor::new(places.as_slice(), device)?, &pieces.broadcast_mul(&weights)?, 1)?;
+        let weighed = pieces.broadcast_mul(&resident::like(weights, &pieces)?.unsqueeze(1)?)?;
+        let blended = Picks::of(*cells, places, device)?.sum(&weighed, 1)?;
         Ok(blended.reshape(self.dims.as_slice())?)
     }
 

@@ -8,6 +8,8 @@ use candle_core::{DType, Device, Tensor};
 
 use crate::fields::Boundary;
 use crate::tensor::hartley::hartley;
+use crate::tensor::picks::{self, Picks};
+use crate::tensor::resident;
 
 #[derive(Clone)]
 pub struct Grid {
@@ -35,7 +37,7 @@ impl Grid {
             });
             values.push(value(&index));
         }
-        Ok(Tensor::from_vec(values, [&[1], &self.shape[..], &[1]].concat(), &self.device)?.to_dtype(self.dtype)?)
+        Ok(resident::vector(&values, self.dtype, &self.device)?.reshape([&[1], &self.shape[..], &[1]].concat())?)
     }
 
     /// The signed number of waves that a mode has along an axis.
@@ -64,12 +66,12 @@ impl Grid {
     /// one is given. Modes that either grid cannot tell from their mirror images are dropped.
     pub fn transfer(&self, target: &Self, derivative: Option<usize>) -> Result<Gather> {
         let gain = (target.shape.iter().product::<usize>() as f64 / self.shape.iter().product::<usize>() as f64).sqrt();
-        Gather::new(target, |mode| {
+        Gather::new(self, target, |mode| {
             let (mut source, mut factor) = (0, gain);
             for (axis, &size) in self.shape.iter().enumerate() {
                 let mut waves = target.waves(mode, axis);
                 if 2 * waves.unsigned_abs() as usize >= size.min(target.shape[axis]) && waves != 0 {
-                    return (0, 0.0);
+                    return (picks::NONE as usize, 0.0);
                 }
                 // The derivative of cos + sin is its mirror image.
                 if derivative == Some(axis) {
@@ -90,25 +92,25 @@ impl Grid {
 
 /// A linear map in which each cell of the result is a multiple of one cell of the source.
 pub struct Gather {
-    sources: Tensor,
+    sources: Picks,
     factors: Tensor,
 }
 
 impl Gather {
-    fn new(target: &Grid, source_and_factor: impl Fn(&[usize]) -> (usize, f64)) -> Result<Self> {
+    fn new(from: &Grid, target: &Grid, source_and_factor: impl Fn(&[usize]) -> (usize, f64)) -> Result<Self> {
         let mut sources = Vec::new();
         let factors = target.field(|cell| {
             let (source, factor) = source_and_factor(cell);
             sources.push(source as u32);
             factor
         })?;
-        Ok(Self { sources: Tensor::new(sources, &target.device)?, factors })
+        Ok(Self { sources: Picks::of(from.shape.iter().product(), &sources, &target.device)?, factors })
     }
 
     pub fn of(&self, field: &Tensor) -> Result<Tensor> {
         let (batch, channels) = (field.dim(0)?, field.dim(field.rank() - 1)?);
         let shape = [&[batch], &self.factors.dims()[1..field.rank() - 1], &[channels]].concat();
-        let picked = field.reshape((batch, (), channels))?.index_select(&self.sources, 1)?;
+        let picked = self.sources.take(&field.reshape((batch, (), channels))?, 1)?;
         Ok(picked.reshape(shape)?.broadcast_mul(&self.factors)?)
     }
 }
@@ -123,7 +125,7 @@ pub struct Stencil {
 impl Stencil {
     pub fn new(grid: &Grid, present: Option<&Tensor>) -> Result<Self> {
         let neighbour = |along: usize, offset: i64| {
-            let gather = Gather::new(grid, |cell| {
+            let gather = Gather::new(grid, grid, |cell| {
                 let place = |axis: usize| {
                     let (index, size) =
                         (cell[axis] as i64 + if axis == along { offset } else { 0 }, grid.shape[axis] as i64);

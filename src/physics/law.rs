@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::scene::{Coefficient, Scene};
 use super::{advection_diffusion, burgers, diffusion_reaction, navier_stokes, nbody};
 use crate::fields::{Batch, Channel, Task};
-use crate::tensor::dense;
+use crate::tensor::{dense, resident};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "name", rename_all = "snake_case")]
@@ -96,10 +96,10 @@ impl Law {
         ensure!(governed.iter().all(|&at| !all[at].input_only), "all of {names} must be forecast");
 
         let history = &batch.history.values;
-        let constant = |values: Vec<f32>| Tensor::new(values, history.device())?.to_dtype(history.dtype());
+        let constant = |values: Vec<f32>| resident::like(&values, history);
         let matrix = |entry: fn(f32) -> f32| {
             let row = |from: usize| governed.iter().map(move |&to| if from == to { entry(all[to].scale) } else { 0.0 });
-            constant((0..all.len()).flat_map(row).collect())?.reshape((all.len(), count))
+            anyhow::Ok(constant((0..all.len()).flat_map(row).collect())?.reshape((all.len(), count))?)
         };
         let to_physical = (matrix(|scale| scale)?, constant(governed.iter().map(|&at| all[at].shift).collect())?);
         let frames =

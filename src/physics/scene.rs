@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calculus::Grid;
 use crate::fields::{Batch, Boundary, Channel, Task};
+use crate::tensor::resident;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(
@@ -56,7 +57,7 @@ impl Scene<'_> {
         let like = &self.frames[0];
         let (name, scale) = match coefficient {
             Coefficient::Number(value) => {
-                return Ok(Tensor::full(*value, vec![1; like.rank()], like.device())?.to_dtype(like.dtype())?);
+                return Ok(resident::like(&[*value], like)?.reshape(vec![1; like.rank()])?);
             }
             Coefficient::Variable(name) => (name, 1.0),
             Coefficient::Scaled { variable, scale } => (variable, *scale),

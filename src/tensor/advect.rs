@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
 use crate::tensor::fused::{self, Op};
+use crate::tensor::resident;
 
 /// `field` is `[batch, rows, columns, channels]`. `flow`, in cells, has twice the channels: those down, then those across.
 pub fn advect(field: &Tensor, flow: &Tensor, periodic: &[bool]) -> Result<Tensor> {
@@ -80,7 +81,8 @@ impl Advect {
     fn sources(&self, axis: usize, flow: &Tensor) -> Result<([Tensor; 2], Tensor)> {
         let (cells, mut shape) = (self.cells[axis] as f64, [1; 4]);
         shape[axis + 1] = self.cells[axis];
-        let own = Tensor::arange(0.0, cells, flow.device())?.to_dtype(flow.dtype())?.reshape(&shape)?;
+        let own =
+            resident::like(&Vec::from_iter((0..self.cells[axis]).map(|cell| cell as f64)), flow)?.reshape(&shape)?;
         let mut place = own.broadcast_sub(&flow.narrow(3, axis * self.channels, self.channels)?)?;
         if !self.periodic[axis] {
             place = place.clamp(0.0, cells - 1.0)?;
@@ -101,12 +103,14 @@ impl Op for Advect {
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let (field, (batch, rows, columns, channels)) = (&inputs[0], inputs[0].dims4()?);
         let ((ys, down), (xs, across)) = (self.sources(0, &inputs[1])?, self.sources(1, &inputs[1])?);
-        let origins =
-            (0..batch * channels).map(|place| (place / channels * rows * columns * channels + place % channels) as f64);
-        let origins = Tensor::from_iter(origins, field.device())?.reshape((batch, 1, 1, channels))?;
+        let last = resident::vector(&[u32::try_from(rows * columns - 1)?], DType::U32, field.device())?;
+        // The gradient's kernel has a thread for each sample and channel, so those keep their own axes.
+        let table = field.reshape((batch, rows * columns, channels))?;
         let corner = |y: usize, x: usize| {
-            let places = (((&ys[y] * columns as f64)? + &xs[x])? * channels as f64)?.broadcast_add(&origins)?;
-            field.flatten_all()?.index_select(&places.to_dtype(DType::U32)?.flatten_all()?, 0)?.reshape(field.shape())
+            let places = ((&ys[y] * columns as f64)? + &xs[x])?.to_dtype(DType::U32)?;
+            // A flow that is not finite casts to any place, and one outside would end the process's use of a GPU.
+            let places = places.broadcast_minimum(&last)?.reshape(table.shape())?;
+            table.gather(&places, 1)?.reshape(field.shape())
         };
         let between = |first: Tensor, second: Tensor, share: &Tensor| &first + ((second - &first)? * share)?;
         let line = |y| between(corner(y, 0)?, corner(y, 1)?, &across);

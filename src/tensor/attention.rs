@@ -6,10 +6,11 @@
 use std::f32::consts::LOG2_E;
 
 use anyhow::{Result, ensure};
-use candle_core::{D, Tensor};
+use candle_core::Tensor;
 
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product};
+use crate::tensor::plain;
 use crate::tensor::simd::{self, Vectors, vectorized};
 use crate::tensor::stencil::{self, Channels, OUTSIDE, Slide, Stencil, gather, scatter};
 
@@ -139,15 +140,18 @@ impl Op for Attention {
         let (qkv, stencil) = (&inputs[0], &self.stencil);
         let (windows, places) = (stencil.windows(), stencil.taps());
         let parts = stencil.unfold(qkv)?.reshape((windows, places, 3, self.heads, ()))?.permute((2, 0, 3, 1, 4))?;
-        let part = |index| parts.get(index)?.contiguous();
-        let mut scores = (part(0)?.matmul(&part(1)?.t()?)? / (self.depth() as f64).sqrt())?;
+        let queries = (parts.get(0)? / (self.depth() as f64).sqrt())?;
+        let mut scores = plain::matmul(&queries, &parts.get(1)?.contiguous()?.t()?)?;
         if let Some(bias) = inputs.get(1) {
             scores = scores.broadcast_add(&bias.t()?)?;
         }
-        let inside = stencil.unfold(&Tensor::ones((stencil.cells(), 1), qkv.dtype(), qkv.device())?)?;
-        let scores = scores.broadcast_add(&((1.0 - inside)? * f64::from(NEVER))?.reshape((windows, 1, 1, places))?)?;
-        let weights = scores.broadcast_sub(&scores.detach().max_keepdim(D::Minus1)?)?.exp()?;
-        let mixed = weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?.matmul(&part(2)?)?;
+        // Windows do not overlap, so they reach outside the grid only if they have more places than it has cells.
+        if windows * places > stencil.cells() {
+            let inside = stencil.unfold(&Tensor::ones((stencil.cells(), 1), qkv.dtype(), qkv.device())?)?;
+            let penalty = inside.affine(-f64::from(NEVER), NEVER.into())?;
+            scores = scores.broadcast_add(&penalty.reshape((windows, 1, 1, places))?)?;
+        }
+        let mixed = plain::attend(&scores, &parts.get(2)?)?;
         stencil.fold(&mixed.transpose(1, 2)?.reshape((windows, places, self.width))?)
     }
 

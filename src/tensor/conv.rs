@@ -12,7 +12,7 @@ use crate::tensor::matrix::{Matrix, Onto, product, strided_product};
 use crate::tensor::stencil::{self, Channels, Slide, Stencil, gather, scatter};
 use crate::tensor::values::blank;
 use crate::tensor::winograd::Winograd;
-use crate::tensor::{Init, Scope, flops, simd};
+use crate::tensor::{Init, Scope, flops, plain, simd};
 
 /// The same along every axis. There is a window for every `stride` cells, centred on them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -161,7 +161,8 @@ impl Op for Product {
         let (windows, groups) = (self.stencil.windows(), self.groups);
         let rows = self.stencil.unfold(&inputs[0])?.reshape((windows, self.stencil.taps(), groups, ()))?;
         let rows = rows.permute((2, 0, 1, 3))?.reshape((groups, windows, ()))?;
-        let output = rows.matmul(&inputs[1])?.transpose(0, 1)?.reshape(self.stencil.window_shape(self.outputs))?;
+        let output =
+            plain::matmul(&rows, &inputs[1])?.transpose(0, 1)?.reshape(self.stencil.window_shape(self.outputs))?;
         Ok(output.broadcast_add(&inputs[2])?)
     }
 
@@ -205,7 +206,7 @@ impl Op for Transposed {
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let Product { stencil, groups, outputs, .. } = &self.0;
         let (windows, taps) = (stencil.windows(), stencil.taps());
-        let rows = inputs[0].reshape((windows, *groups, ()))?.transpose(0, 1)?.contiguous()?.matmul(&inputs[1])?;
+        let rows = plain::matmul(&inputs[0].reshape((windows, *groups, ()))?.transpose(0, 1)?, &inputs[1])?;
         let rows = rows.reshape((*groups, windows, taps, ()))?.permute((1, 2, 0, 3))?;
         Ok(stencil.fold(&rows.reshape((windows, taps, *outputs))?)?.broadcast_add(&inputs[2])?)
     }

@@ -6,7 +6,7 @@ use candle_core::{D, Tensor};
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product};
 use crate::tensor::values::{blank, blank_if};
-use crate::tensor::{Activation, Init, Scope, simd};
+use crate::tensor::{Activation, Init, Scope, plain, simd};
 
 /// Rows taken through a layer at a time: enough to repay reading its weights, and few enough for the cache.
 pub const ROWS: usize = 96;
@@ -65,7 +65,7 @@ impl Mlp {
 pub fn affine(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
     let shape = [&x.dims()[..x.rank() - 1], bias.dims()].concat();
     let rows = x.reshape(((), x.dim(D::Minus1)?))?;
-    Ok(rows.matmul(weight)?.broadcast_add(bias)?.reshape(shape)?)
+    Ok(plain::matmul(&rows, weight)?.broadcast_add(bias)?.reshape(shape)?)
 }
 
 /// A linear layer over slices, of which the fused ops are made.

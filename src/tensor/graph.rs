@@ -1,14 +1,15 @@
 //! Message passing. Nodes are `[batch, nodes, channels]` and edges `[batch, edges, channels]`, on one graph for all samples.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
 use crate::tensor::dense::{Affine, Linear, ROWS, affine, chunks_or_none, zeros_if};
 use crate::tensor::fused::{self, Op};
+use crate::tensor::picks::Picks;
 use crate::tensor::simd::{self, Vectors, vectorized};
-use crate::tensor::{Activation, Init, Scope};
+use crate::tensor::{Activation, Init, Scope, plain, resident};
 
 /// Directed edges. Cloning is cheap.
 #[derive(Clone)]
@@ -16,6 +17,8 @@ pub struct Graph {
     nodes: usize,
     /// Each edge's receiver and sender.
     edges: Arc<[[u32; 2]]>,
+    /// Of the edges, once the plain twins have asked for it.
+    digest: Arc<OnceLock<u64>>,
 }
 
 /// How much of an edge's receiver and of its sender to take.
@@ -29,7 +32,7 @@ impl Graph {
     pub fn new(nodes: usize, edges: Vec<[u32; 2]>) -> Result<Self> {
         ensure!(!edges.is_empty(), "a graph of {nodes} nodes has no edges");
         ensure!(edges.iter().flatten().all(|&node| (node as usize) < nodes), "an edge ends outside the {nodes} nodes");
-        Ok(Self { nodes, edges: edges.into() })
+        Ok(Self { nodes, edges: edges.into(), digest: Arc::default() })
     }
 
     /// Every node sends to every other.
@@ -59,8 +62,9 @@ impl Graph {
     }
 
     /// The nodes at one end of the edges, 0 for receivers and 1 for senders.
-    fn indices(&self, end: usize, like: &Tensor) -> Result<Tensor> {
-        Ok(Tensor::from_iter(self.edges.iter().map(|ends| ends[end]), like.device())?)
+    fn picks(&self, end: usize, like: &Tensor) -> Result<Picks> {
+        let key = ("graph", self.digest.get_or_init(|| resident::digest(self.edges.as_flattened())), end);
+        Picks::kept(key, self.nodes, like.device(), || self.edges.iter().map(|ends| ends[end]).collect())
     }
 }
 
@@ -78,6 +82,19 @@ struct Incidence {
 }
 
 impl Incidence {
+    /// The plain twin of both ways: the weighed sum of `of_end` at the two ends. Most often one of them has no weight.
+    fn weigh(&self, x: &Tensor, of_end: fn(&Picks, &Tensor, usize) -> Result<Tensor>) -> Result<Tensor> {
+        let end = |end: usize| {
+            let (values, share) = (of_end(&self.graph.picks(end, x)?, x, 1)?, f64::from(self.ends[end]));
+            anyhow::Ok(if share == 1.0 { values } else { (values * share)? })
+        };
+        match self.ends.map(|share| share == 0.0) {
+            [_, true] => end(0),
+            [true, _] => end(1),
+            _ => Ok((end(0)? + end(1)?)?),
+        }
+    }
+
     fn onto_edges(&self, nodes: &[f32]) -> Vec<f32> {
         let (width, mut edges) = (self.width, vec![0.0; nodes.len() / self.graph.nodes * self.graph.edges.len()]);
         vectorized!(simd => for (edge, [to, from]) in edges.chunks_exact_mut(width).zip(self.graph.pairs()) {
@@ -108,10 +125,7 @@ impl Op for Gather {
     type Saved = ();
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let (Incidence { graph, ends, .. }, nodes) = (&self.0, inputs[0].contiguous()?);
-        let end =
-            |end: usize| anyhow::Ok((nodes.index_select(&graph.indices(end, &nodes)?, 1)? * f64::from(ends[end]))?);
-        Ok((end(0)? + end(1)?)?)
+        self.0.weigh(&inputs[0], Picks::take)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
@@ -129,11 +143,7 @@ impl Op for Scatter {
     type Saved = ();
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let (Incidence { graph, ends, width }, edges) = (&self.0, &inputs[0]);
-        let zeros = Tensor::zeros((edges.dim(0)?, graph.nodes, *width), edges.dtype(), edges.device())?;
-        (0..2).try_fold(zeros, |sum, end| {
-            Ok(sum.index_add(&graph.indices(end, edges)?, &(edges * f64::from(ends[end]))?, 1)?)
-        })
+        self.0.weigh(&inputs[0], Picks::sum)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
@@ -213,12 +223,9 @@ impl Op for EdgeOp {
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let (ends, width) = (&inputs[0], inputs[2].dim(1)?);
-        let end = |end: usize| {
-            anyhow::Ok(
-                ends.narrow(2, end * width, width)?.contiguous()?.index_select(&self.graph.indices(end, ends)?, 1)?,
-            )
-        };
-        let hidden = self.activation.plain(&((end(0)? + end(1)?)? + inputs[1].broadcast_matmul(&inputs[2])?)?)?;
+        let end = |end: usize| self.graph.picks(end, ends)?.take(&ends.narrow(2, end * width, width)?, 1);
+        let (sum, own) = ((end(0)? + end(1)?)?, plain::matmul(&inputs[1].flatten_to(1)?, &inputs[2])?);
+        let hidden = self.activation.plain(&(&sum + own.reshape(sum.shape())?)?)?;
         self.activation.plain(&affine(&hidden, &inputs[3], &inputs[4])?)
     }
 

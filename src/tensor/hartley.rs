@@ -12,6 +12,7 @@ use rustfft::FftPlanner;
 use rustfft::num_complex::Complex32;
 
 use crate::tensor::fused::{self, Op};
+use crate::tensor::{plain, resident};
 
 /// Transforms `[batch, *shape, channels]` along the axes of `shape`.
 pub fn hartley(x: &Tensor) -> Result<Tensor> {
@@ -44,9 +45,10 @@ impl Op for Hartley {
             let angle = |entry: usize| TAU * (entry / length * (entry % length) % length) as f64 / length as f64;
             let entries =
                 (0..length * length).map(|entry| (angle(entry).cos() + angle(entry).sin()) / (length as f64).sqrt());
-            let matrix = Tensor::from_iter(entries, x.device())?.to_dtype(x.dtype())?.reshape((length, length))?;
+            let made = || Ok(Tensor::from_iter(entries, x.device())?.to_dtype(x.dtype())?.reshape((length, length))?);
+            let matrix = resident::keep(("hartley", length, x.dtype()), x.device(), made)?;
             let lines = x.reshape(((), length, stride))?.transpose(1, 2)?.reshape(((), length))?;
-            x = lines.matmul(&matrix)?.reshape(((), stride, length))?.transpose(1, 2)?.contiguous()?;
+            x = plain::matmul(&lines, &matrix)?.reshape(((), stride, length))?.transpose(1, 2)?.contiguous()?;
         }
         Ok(x.reshape(self.dims.as_slice())?)
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use anyhow::Result;
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 
 /// An implementation of the ops. All give the same results but for rounding.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,7 +12,7 @@ pub enum Kernels {
     Fused,
     /// Fused ops, on nothing wider than AVX2.
     Avx2,
-    /// The plain twins, made of Candle's own ops: what a GPU runs.
+    /// The plain twins, made of Candle's own ops, on whole batches: what a GPU runs.
     Plain,
 }
 
@@ -31,6 +31,11 @@ impl Kernels {
 
     /// Whether ops on this tensor are fused.
     pub fn fuses(tensor: &Tensor) -> bool {
-        tensor.device().is_cpu() && tensor.dtype() == DType::F32 && Self::current() != Self::Plain
+        tensor.dtype() == DType::F32 && Self::fuses_on(tensor.device())
+    }
+
+    /// Whether `f32` ops on this device are fused.
+    pub fn fuses_on(device: &Device) -> bool {
+        device.is_cpu() && Self::current() != Self::Plain
     }
 }

@@ -6,11 +6,11 @@ use std::f64::consts::TAU;
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 
-use crate::tensor::Scope;
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product, strided_product};
 use crate::tensor::separable::{AxisMap, Separable};
 use crate::tensor::simd::{Vectors, vectorized};
+use crate::tensor::{Scope, plain};
 
 /// Modes are `[batch, 2, modes, channels]`, real parts first. Those that either grid cannot hold are zero, so their
 /// number and order follow from the wavenumbers asked for alone.
@@ -89,8 +89,9 @@ impl Op for Mix {
     type Saved = ();
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let rows = inputs[0].reshape(((), self.count, self.inputs))?.transpose(0, 1)?.contiguous()?;
-        let products = rows.matmul(&inputs[1])?.transpose(0, 1)?.reshape((self.batch, 2, (), 2, self.outputs))?;
+        let rows = inputs[0].reshape(((), self.count, self.inputs))?.transpose(0, 1)?;
+        let products =
+            plain::matmul(&rows, &inputs[1])?.transpose(0, 1)?.reshape((self.batch, 2, (), 2, self.outputs))?;
         let part = |of_x, of_matrix| products.narrow(1, of_x, 1)?.narrow(3, of_matrix, 1);
         let parts = [(part(0, 0)? - part(1, 1)?)?, (part(0, 1)? + part(1, 0)?)?];
         Ok(Tensor::cat(&parts, 1)?.reshape(self.shape.as_slice())?)

@@ -69,7 +69,9 @@ impl Parameters {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        let copy = |(name, tensor): (String, Tensor)| Ok((name, Var::from_tensor(&tensor.detach().to_dtype(dtype)?)?));
+        let copy = |(name, tensor): (String, Tensor)| {
+            Ok((name, Var::from_tensor(&tensor.detach().to_dtype(dtype)?.to_device(device)?)?))
+        };
         let variables = tensors.into_iter().map(copy).collect::<Result<_>>()?;
         Ok(Self { variables: Mutex::new(variables), seed: None, dtype, device: device.clone() })
     }
@@ -183,6 +185,10 @@ impl Scope<'_> {
     /// Fixed values, of the parameters' type and on their device.
     pub fn constant(&self, values: Vec<f64>, shape: &[usize]) -> Result<Tensor> {
         Ok(Tensor::from_vec(values, shape, &Device::Cpu)?.to_dtype(self.store.dtype)?.to_device(&self.store.device)?)
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.store.device
     }
 
     /// A key for [`random::stream`] that no other scope has.

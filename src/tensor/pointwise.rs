@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 
 use crate::tensor::fused::{self, Op};
+use crate::tensor::plain;
 use crate::tensor::simd::{self, Vectors, vectorized};
 use crate::tensor::values::{blank, blank_if};
 
@@ -172,7 +173,7 @@ impl Op for SquaredError {
 
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let squares = (&inputs[0] - &inputs[1])?.sqr()?;
-        Ok(inputs.get(2).map_or(Ok(squares.clone()), |weight| squares * weight)?.sum_all()?)
+        plain::total(&inputs.get(2).map_or(Ok(squares.clone()), |weight| squares * weight)?)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {

@@ -5,10 +5,12 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use candle_core::{D, Tensor};
+use candle_core::{D, DType, Tensor};
 
 use crate::tensor::fused::{self, Op};
+use crate::tensor::picks::Picks;
 use crate::tensor::stencil::{self, Channels, OUTSIDE, Slide, Stencil, gather, scatter};
+use crate::tensor::{Kernels, plain, resident};
 
 pub fn reshape(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
     ensure!(shape.iter().product::<usize>() == x.elem_count(), "shape {:?} cannot become {shape:?}", x.dims());
@@ -21,10 +23,31 @@ pub fn select(x: &Tensor, len: usize, rows: Vec<usize>, shape: &[usize]) -> Resu
     Select { rows, channels: whole, shape: shape.to_vec() }.apply(x)
 }
 
+/// For each row of `costs`, the row of `table` whose column costs least, or is `rank` places from that.
+pub fn least_of(costs: &Tensor, rank: usize, table: &Tensor) -> Result<Tensor> {
+    let ((count, width), mut costs) = (table.dims2()?, costs.detach());
+    ensure!(rank < count && costs.dims2()?.1 == count, "shape {:?} has no rank {rank} among {count}", costs.dims());
+    // A choice is a row with a single one, so that it need not leave the device. CUDA cannot sort long rows.
+    let columns = resident::vector(&Vec::from_iter(0..u32::try_from(count)?), DType::U32, table.device())?;
+    let least = |costs: &Tensor| costs.argmin_keepdim(1)?.broadcast_eq(&columns);
+    for _ in 0..rank {
+        let never = resident::like(&[f32::INFINITY], &costs)?.broadcast_as(costs.shape())?;
+        costs = least(&costs)?.where_cond(&never, &costs)?;
+    }
+    if !Kernels::fuses(table) {
+        return plain::matmul(&least(&costs)?.to_dtype(table.dtype())?, table);
+    }
+    let rows = costs.argmin(1)?.to_vec1::<u32>()?.into_iter().map(|row| row as usize).collect();
+    select(table, width, rows, &[costs.dim(0)?, width])
+}
+
 /// Some neighbouring channels of every cell.
 pub fn channels(x: &Tensor, range: Range<usize>) -> Result<Tensor> {
     let channels = Channels { first: range.start, count: range.len(), of: x.dim(D::Minus1)? };
     let cells = &x.dims()[..x.rank() - 1];
+    if !Kernels::fuses(x) && !range.is_empty() {
+        return Ok(x.narrow(D::Minus1, range.start, range.len())?.contiguous()?);
+    }
     let rows = (0..cells.iter().product()).collect();
     Select { rows, channels, shape: [cells, &[range.len()]].concat() }.apply(x)
 }
@@ -126,9 +149,8 @@ impl Op for Select {
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let Channels { first, count, of } = self.channels;
         let table = inputs[0].reshape(((), of))?.narrow(1, first, count)?;
-        let spare = u32::try_from(table.dim(0)?)?;
-        let rows = Tensor::from_iter(self.rows.iter().map(|&row| u32::try_from(row).unwrap_or(spare)), table.device())?;
-        Ok(table.pad_with_zeros(0, 0, 1)?.contiguous()?.index_select(&rows, 0)?.reshape(self.shape.as_slice())?)
+        let picks = Picks::kept(("select", &self.rows), table.dim(0)?, table.device(), || stencil::chosen(&self.rows))?;
+        Ok(picks.take(&table, 0)?.reshape(self.shape.as_slice())?)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {

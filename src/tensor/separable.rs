@@ -12,7 +12,7 @@ use candle_core::{D, Tensor};
 use crate::tensor::dense::zeros_if;
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, strided_product};
-use crate::tensor::{Activation, Scope, simd};
+use crate::tensor::{Activation, Scope, plain, simd};
 
 /// Outputs made at a time: as many as the product's kernel keeps in registers.
 const BLOCK: usize = 8;
@@ -162,7 +162,7 @@ impl Op for Apply {
         for Stage { tensor, stride, .. } in self.stages.iter() {
             let ((outputs, inputs), len) = (tensor.dims2()?, stride * self.width);
             let lines = x.reshape(((), inputs, len))?.transpose(0, 1)?.reshape((inputs, ()))?;
-            x = tensor.matmul(&lines)?.reshape((outputs, (), len))?.transpose(0, 1)?;
+            x = plain::matmul(tensor, &lines)?.reshape((outputs, (), len))?.transpose(0, 1)?;
         }
         self.activation.plain(&x.reshape(self.shape.as_slice())?)
     }

@@ -14,7 +14,7 @@ use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product, strided_product};
 use crate::tensor::simd::{self, Vectors, vectorized};
 use crate::tensor::values::{blank, blank_if};
-use crate::tensor::{Activation, Init, Scope};
+use crate::tensor::{Activation, Init, Scope, plain};
 
 /// One axis of a grid.
 #[derive(Clone, Copy, Debug)]
@@ -181,14 +181,14 @@ impl Op for FourierOp {
         let along = |x: Tensor, matrix: Tensor, inner: usize| -> Result<Tensor> {
             // One product over all lines: Candle would copy the matrix for each member of a batch.
             let lines = x.reshape(((), matrix.dim(1)?, inner * width))?.transpose(0, 1)?;
-            let product = matrix.matmul(&lines.reshape((matrix.dim(1)?, ()))?)?;
+            let product = plain::matmul(&matrix, &lines.reshape((matrix.dim(1)?, ()))?)?;
             Ok(product.reshape((matrix.dim(0)?, (), inner * width))?.transpose(0, 1)?)
         };
         let spectra = stages.iter().try_fold(x.clone(), |x, stage| along(x, stage.tensor.clone(), stage.inner))?;
         let spectra = spectra.reshape((batch, 2, *modes, width))?.permute((2, 0, 1, 3))?;
         let turned = Tensor::cat(&[spectra.narrow(2, 1, 1)?.neg()?, spectra.narrow(2, 0, 1)?], 2)?;
         let rows = Tensor::cat(&[spectra, turned], 3)?.reshape((*modes, 2 * batch, 2 * width))?;
-        let mixed = rows.matmul(&inputs[1])?.transpose(0, 1)?;
+        let mixed = plain::matmul(&rows, &inputs[1])?.transpose(0, 1)?;
         let global = stages.iter().try_rfold(mixed, |x, stage| along(x, stage.tensor.t()?, stage.inner))?;
         self.activation.plain(&(global.reshape(x.shape())? + affine(x, &inputs[2], &inputs[3])?)?)
     }

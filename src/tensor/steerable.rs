@@ -12,6 +12,7 @@ use candle_core::Tensor;
 
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product};
+use crate::tensor::plain;
 use crate::tensor::simd::{Vectors, vectorized};
 
 const TILE: usize = 64;
@@ -68,7 +69,8 @@ impl Op for Steering {
     fn plain(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let (Self { paths, from, to }, (batch, edges, _)) = (*self, inputs[0].dims3()?);
         let count = batch * edges;
-        let mix = inputs[0].flatten_to(1)?.matmul(&inputs[1].t()?)?.reshape((count, paths, 1, from[1], to[1]))?;
+        let mix =
+            plain::matmul(&inputs[0].flatten_to(1)?, &inputs[1].t()?)?.reshape((count, paths, 1, from[1], to[1]))?;
         let basis = inputs[2].reshape((count, paths, to[0], from[0], 1))?;
         let steered = basis.broadcast_mul(&inputs[3].reshape((count, 1, 1, from[0], from[1]))?)?.sum(3)?;
         Ok(steered.unsqueeze(4)?.broadcast_mul(&mix)?.sum(3)?.sum(1)?.reshape((batch, edges, to[0] * to[1]))?)

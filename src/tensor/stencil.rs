@@ -6,13 +6,14 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 
+use crate::tensor::picks::{self, Picks};
 use crate::tensor::simd::{Span, Vectors, prefetch, vectorized};
 
 /// In place of a cell that lies outside the grid.
 pub const OUTSIDE: usize = usize::MAX;
 
 /// Windows along one axis.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Slide {
     pub cells: usize,
     pub periodic: bool,
@@ -120,24 +121,29 @@ impl Stencil {
     /// The plain twin of [`gather`]: from `[.., channels]` for each cell to `[windows, taps, channels]`.
     pub fn unfold(&self, x: &Tensor) -> Result<Tensor> {
         let channels = x.dim(D::Minus1)?;
-        let rows = x.reshape((self.cells(), channels))?.pad_with_zeros(0, 0, 1)?;
-        Ok(rows.index_select(&self.indices(x)?, 0)?.reshape((self.windows(), self.taps(), channels))?)
+        let rows = self.picks(x)?.take(&x.reshape((self.batch, (), channels))?, 1)?;
+        Ok(rows.reshape((self.windows(), self.taps(), channels))?)
     }
 
     /// The plain twin of [`scatter`]: from `[windows, taps, channels]` to the sum in each cell.
     pub fn fold(&self, x: &Tensor) -> Result<Tensor> {
         let channels = x.dim(D::Minus1)?;
-        let zeros = Tensor::zeros((self.cells() + 1, channels), x.dtype(), x.device())?;
-        let sums = zeros.index_add(&self.indices(x)?, &x.reshape(((), channels))?.contiguous()?, 0)?;
-        Ok(sums.narrow(0, 0, self.cells())?.reshape(self.cell_shape(channels))?)
+        Ok(self.picks(x)?.sum(&x.reshape((self.batch, (), channels))?, 1)?.reshape(self.cell_shape(channels))?)
     }
 
-    /// Every window's cells, with one more cell for all that are outside.
-    fn indices(&self, like: &Tensor) -> Result<Tensor> {
-        let (mut cells, spare) = (Vec::new(), u32::try_from(self.cells())?);
-        self.cover(0..self.windows(), &mut cells);
-        Ok(Tensor::from_iter(cells.into_iter().map(|cell| u32::try_from(cell).unwrap_or(spare)), like.device())?)
+    /// The cells of one sample's windows.
+    fn picks(&self, like: &Tensor) -> Result<Picks> {
+        Picks::kept(("stencil", self.slides), self.cells() / self.batch, like.device(), || {
+            let mut cells = Vec::new();
+            self.cover(0..self.windows() / self.batch, &mut cells);
+            chosen(&cells)
+        })
     }
+}
+
+/// Cells as [`Picks`] takes them.
+pub(super) fn chosen(cells: &[usize]) -> Vec<u32> {
+    cells.iter().map(|&cell| u32::try_from(cell).unwrap_or(picks::NONE)).collect()
 }
 
 /// Splits the shape of `[batch, *cells, channels]`.

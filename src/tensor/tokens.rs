@@ -10,6 +10,7 @@ use candle_core::{D, Tensor};
 
 use crate::tensor::fused::{self, Op};
 use crate::tensor::matrix::{Matrix, Onto, product};
+use crate::tensor::plain;
 use crate::tensor::simd::{Vectors, vectorized};
 
 /// softmax(Q Kᵀ)·V in each head, unscaled. `queries` is `[sets, count, width]`, and the others `[sets, keys, width]`.
@@ -72,9 +73,7 @@ impl Op for Cross {
             let (sets, count, _) = inputs[input].dims3()?;
             inputs[input].reshape((sets, count, self.heads, ()))?.transpose(1, 2)?.contiguous()
         };
-        let scores = split(0)?.matmul(&split(1)?.t()?)?;
-        let weights = scores.broadcast_sub(&scores.detach().max_keepdim(D::Minus1)?)?.exp()?;
-        let mixed = weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?.matmul(&split(2)?)?;
+        let mixed = plain::attend(&plain::matmul(&split(0)?, &split(1)?.t()?)?, &split(2)?)?;
         Ok(mixed.transpose(1, 2)?.reshape(inputs[0].shape())?)
     }
 

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::fields::{Batch, Masked, Windows, groups};
 use crate::models::Network;
 use crate::tables::WindowRow;
-use crate::tensor::{Parameters, pointwise, random};
+use crate::tensor::{Kernels, Parameters, pointwise, random};
 use crate::train::step::{self, Gradient, Share};
 
 /// Windows of one shape, and what should be forecast for them.
@@ -22,16 +22,25 @@ pub struct Lesson {
 
 impl Lesson {
     pub fn load(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<Self> {
+        Ok(Self::counted(windows, rows, network)?.0)
+    }
+
+    /// With how many of its true values are present, which would cost a transfer to ask of the device.
+    fn counted(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<(Self, usize)> {
         let (task, device) = (network.task(), network.device());
-        let (mut samples, mut truths) = (Vec::new(), Vec::new());
-        for row in rows {
+        let read = |row: &&WindowRow| {
             let (sample, mut truth) = (windows.sample(row)?, windows.truth(row)?);
             sample.hide_unknown(&mut truth, task.state.len());
-            samples.push(sample);
-            truths.push(truth);
-        }
+            Ok((sample, truth))
+        };
+        // Micro-batches already have a thread each.
+        let each = if Kernels::fuses_on(device) { rows.len() } else { 1 };
+        let (samples, truths): (Vec<_>, Vec<_>) =
+            rows.par_iter().with_min_len(each).map(read).collect::<Result<_>>()?;
         let truth = Masked::new(truths.iter().map(Vec::as_slice), &rows[0].shape, &task.state, device)?;
-        Ok(Self { batch: network.batch(&samples)?, truth })
+        let missing = || truths.iter().flatten().filter(|value| value.is_nan()).count();
+        let present = truth.values.elem_count() - if truth.mask.is_some() { missing() } else { 0 };
+        Ok((Self { batch: network.batch(&samples)?, truth }, present))
     }
 
     /// Summed over the cells that are present.
@@ -64,6 +73,9 @@ impl Attempt<'_> {
     }
 }
 
+/// A step's micro-batches, by their first sample, each with its count of true values.
+type Lessons = BTreeMap<usize, (Lesson, usize)>;
+
 /// Training batches. Every window is drawn once in each epoch.
 pub struct Curriculum<'a> {
     windows: &'a Windows,
@@ -72,13 +84,15 @@ pub struct Curriculum<'a> {
     seed: u64,
     /// The latest epoch's number and batches.
     epoch: Option<(usize, Vec<Vec<&'a WindowRow>>)>,
+    /// The next step's number and batch, where it was loaded while a GPU worked.
+    ahead: Option<(usize, Lessons)>,
 }
 
 impl<'a> Curriculum<'a> {
     pub fn new(windows: &'a Windows, split: &str, batch: usize, seed: u64) -> Result<Self> {
         let mut by_shape: BTreeMap<_, Vec<_>> = BTreeMap::new();
         windows.of_split(split, None)?.into_iter().for_each(|row| by_shape.entry(&row.shape).or_default().push(row));
-        Ok(Self { windows, by_shape: by_shape.into_values().collect(), batch, seed, epoch: None })
+        Ok(Self { windows, by_shape: by_shape.into_values().collect(), batch, seed, epoch: None, ahead: None })
     }
 
     /// The gradient of a loss on the forecasts of a step's batch.
@@ -89,15 +103,20 @@ impl<'a> Curriculum<'a> {
         share: impl Fn(Attempt) -> Result<Share> + Sync,
     ) -> Result<Gradient> {
         let (windows, rows) = (self.windows, self.rows(step));
-        let cells = rows[0].shape.iter().product();
-        let load = |range: std::ops::Range<usize>| Ok((range.start, Lesson::load(windows, &rows[range], network)?));
-        let lessons: BTreeMap<_, _> =
-            step::micro_batches(parameters, rows.len(), cells).into_par_iter().map(load).collect::<Result<_>>()?;
-        let present = lessons.values().map(|lesson| lesson.truth.count()).sum::<Result<f64>>()?.max(1.0);
+        let cells = |rows: &[&WindowRow]| rows[0].shape.iter().product();
+        let load = |rows: &[&WindowRow]| -> Result<Lessons> {
+            let ranges = step::micro_batches(parameters, rows.len(), cells(rows)).into_par_iter();
+            ranges.map(|range| Ok((range.start, Lesson::counted(windows, &rows[range], network)?))).collect()
+        };
+        let lessons = match self.ahead.take() {
+            Some((number, lessons)) if number == step => lessons,
+            _ => load(&rows)?,
+        };
+        let present = lessons.values().map(|(_, present)| present).sum::<usize>().max(1) as f64;
         let mut seeds = random::stream(self.seed, &[random::key("dropout"), step as u64]);
         let dropout: Vec<u64> = rows.iter().map(|_| seeds.random()).collect();
-        step::gradient(parameters, rows.len(), cells, |range| {
-            let lesson = &lessons[&range.start];
+        let share = |range: std::ops::Range<usize>| {
+            let (lesson, _) = &lessons[&range.start];
             let (forecast, penalty) = network.attempt(&lesson.batch, Some(&dropout[range]))?;
             let mut share = share(Attempt {
                 lesson,
@@ -110,7 +129,16 @@ impl<'a> Curriculum<'a> {
                 share.loss = (share.loss + penalty / rows.len() as f64)?;
             }
             Ok(share)
-        })
+        };
+        let differentiate = || step::gradient(parameters, rows.len(), cells(&rows), share);
+        if Kernels::fuses_on(parameters.device()) {
+            return differentiate();
+        }
+        let next = self.rows(step + 1);
+        let (gradient, ahead) = rayon::join(differentiate, || load(&next));
+        // If it failed, its own step loads it again and says why.
+        self.ahead = ahead.ok().map(|lessons| (step + 1, lessons));
+        gradient
     }
 
     fn rows(&mut self, step: usize) -> Vec<&'a WindowRow> {
@@ -139,8 +167,8 @@ impl<'a> Curriculum<'a> {
 /// The mean squared error over held-out windows, in normalised units.
 pub fn examine(windows: &Windows, rows: &[&WindowRow], network: &Network) -> Result<f64> {
     let of_group = |group: std::ops::Range<usize>| {
-        let lesson = Lesson::load(windows, &rows[group], network)?;
-        Ok([number(&lesson.squared_error(&network.predict(&lesson.batch, None)?)?)?, lesson.truth.count()?])
+        let (lesson, present) = Lesson::counted(windows, &rows[group], network)?;
+        Ok([number(&lesson.squared_error(&network.predict(&lesson.batch, None)?)?)?, present as f64])
     };
     let each = groups(rows).into_par_iter().map(of_group).collect::<Result<Vec<_>>>()?;
     let [error, present] = [0, 1].map(|index| each.iter().map(|sums| sums[index]).sum::<f64>());

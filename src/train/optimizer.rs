@@ -107,6 +107,7 @@ impl AdamW {
 }
 
 /// One step's coefficients for one parameter, with the corrections for bias folded in.
+#[derive(Clone, Copy)]
 struct Update {
     scale: f64,
     betas: (f64, f64),
@@ -117,11 +118,12 @@ struct Update {
 
 impl Update {
     fn plain(&self, slot: &mut Slot, gradient: &Tensor) -> Result<()> {
-        let (gradient, (first, second)) = ((gradient * self.scale)?, self.betas);
-        slot.mean = ((&slot.mean * first)? + (&gradient * (1.0 - first))?)?;
-        slot.square = ((&slot.square * second)? + (gradient.sqr()? * (1.0 - second))?)?;
-        let change = ((&slot.mean * self.rate)? / (slot.square.sqrt()? + self.epsilon)?)?;
-        Ok(slot.variable.set(&((slot.variable.as_detached_tensor() * self.decay)? - change)?)?)
+        let (Self { scale, betas: (first, second), epsilon, rate, decay }, weights) = (*self, &slot.variable);
+        slot.mean = ((&slot.mean * first)? + (gradient * (scale * (1.0 - first)))?)?;
+        slot.square = ((&slot.square * second)? + (gradient * (scale * (1.0 - second).sqrt()))?.sqr()?)?;
+        let change = ((&slot.mean * rate)? / (slot.square.sqrt()? + epsilon)?)?;
+        let kept = if decay == 1.0 { weights.as_detached_tensor() } else { (weights.as_detached_tensor() * decay)? };
+        Ok(weights.set(&(kept - change)?)?)
     }
 
     fn fused(&self, slot: &Slot, gradient: &Tensor) -> Result<()> {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor, Var};
 use rayon::prelude::*;
 
-use crate::tensor::{Kernels, Parameters, fused, simd, values};
+use crate::tensor::{Kernels, Parameters, fused, plain, simd, values};
 
 /// Weights that one thread works on at a time.
 pub(super) const CHUNK: usize = 1 << 14;
@@ -52,7 +52,7 @@ pub fn gradient(
 pub fn micro_batches(parameters: &Parameters, samples: usize, cells: usize) -> Vec<Range<usize>> {
     // Each micro-batch reads every weight and writes a whole gradient, which takes enough cells to be worth it.
     let enough = (parameters.count() / 64).max(256);
-    let pieces = if parameters.device().is_cpu() { (samples * cells / enough).max(2) } else { 1 };
+    let pieces = if Kernels::fuses_on(parameters.device()) { (samples * cells / enough).max(2) } else { 1 };
     // A power of two shares out evenly among the usual numbers of cores.
     let pieces = pieces.next_power_of_two().min(samples);
     (0..pieces).map(|piece| piece * samples / pieces..(piece + 1) * samples / pieces).collect()
@@ -84,9 +84,9 @@ impl Gradient {
     pub fn norm_of(&self, chosen: impl Fn(&str) -> bool) -> Result<f64> {
         let tensors: Vec<_> = self.tensors.iter().filter(|(name, _)| chosen(name)).map(|(_, t)| t.clone()).collect();
         if !tensors.iter().all(Kernels::fuses) {
-            let squares = tensors.iter().map(|tensor| tensor.to_dtype(DType::F64)?.sqr()?.sum_all());
-            let squares = Tensor::stack(&squares.collect::<Result<Vec<_>, _>>()?, 0)?;
-            return Ok(squares.sum_all()?.to_scalar::<f64>()?.sqrt());
+            let squares = tensors.iter().map(|tensor| plain::total(&tensor.sqr()?));
+            let squares = Tensor::stack(&squares.collect::<Result<Vec<_>>>()?, 0)?;
+            return Ok(squares.to_dtype(DType::F64)?.sum_all()?.to_scalar::<f64>()?.sqrt());
         }
         values::read(&tensors, |slices| {
             let chunks: Vec<_> = slices.iter().flat_map(|slice| slice.chunks(CHUNK)).collect();

@@ -8,6 +8,8 @@ use crate::tensor::random;
 
 /// The sum of −log σ(margin), in a form that cannot overflow and is smooth at zero, where training starts.
 pub fn loss(margins: &Tensor) -> Result<Tensor> {
+    // To sum a scalar, Candle would ask CUDA for an allocation of no bytes.
+    let margins = margins.flatten_all()?;
     let larger = margins.detach().neg()?.relu()?;
     Ok(((larger.neg()?.exp()? + (margins.neg()? - &larger)?.exp()?)?.log()? + larger)?.sum_all()?)
 }

@@ -11,6 +11,8 @@ use crate::fields::{Channel, Geometry, Masked};
 use crate::metrics::{Metric, Spectrum};
 use crate::models::bands;
 use crate::tensor::hartley::hartley;
+use crate::tensor::picks::Picks;
+use crate::tensor::resident;
 use crate::tune::distances::{Distances, Family, total};
 use crate::tune::dpo::Score;
 
@@ -44,8 +46,8 @@ enum Form {
 
 struct Shells {
     /// Each mode's shell.
-    of_mode: Tensor,
-    count: usize,
+    of_mode: Picks,
+    modes: usize,
     compared: std::ops::RangeInclusive<usize>,
     floor: f64,
     remove_time_mean: bool,
@@ -64,9 +66,10 @@ impl Direct {
                 ensure!(channels.iter().all(|channel| !channel.log1p), "`direct` takes no spectrum under `log1p`");
                 let spectrum = Spectrum::new(settings, geometry)?;
                 let of_mode = spectrum.shell_of_each_mode(&geometry.shape())?;
+                let count = of_mode.iter().max().map_or(0, |&last| last as usize + 1);
                 Form::Spectrum(Shells {
-                    count: of_mode.iter().max().map_or(0, |&last| last as usize + 1),
-                    of_mode: Tensor::new(of_mode, device)?,
+                    modes: of_mode.len(),
+                    of_mode: Picks::new(count, of_mode, device)?,
                     compared: spectrum.shells,
                     floor: settings.relative_floor,
                     remove_time_mean: options.remove_time_mean,
@@ -90,7 +93,7 @@ impl Direct {
     /// A value for each lead and channel of `like`.
     fn by_channel(&self, like: &Tensor, value: impl Fn(usize) -> f64) -> Result<Tensor> {
         let values = (0..like.dim(D::Minus1)?).map(|place| value(place % self.channels.len()));
-        Ok(Tensor::from_iter(values, like.device())?.to_dtype(like.dtype())?)
+        resident::like(&Vec::from_iter(values), like)
     }
 
     /// `[batch, compared shells]`, but for a common factor.
@@ -103,13 +106,8 @@ impl Direct {
         let weight =
             |channel: usize| self.covered[channel] * (f64::from(self.channels[channel].scale) / largest).powi(2);
         let power = bands::mix(&modes.sqr()?, 1, |place, _| weight(place % self.channels.len()))?.flatten_from(1)?;
-        ensure!(power.dim(1)? == shells.of_mode.dim(0)?, "`direct` needs windows of one shape");
-        let zeros = Tensor::zeros((power.dim(0)?, shells.count), power.dtype(), power.device())?;
-        Ok(zeros.index_add(&shells.of_mode, &power, 1)?.narrow(
-            1,
-            *shells.compared.start(),
-            shells.compared.clone().count(),
-        )?)
+        ensure!(power.dim(1)? == shells.modes, "`direct` needs windows of one shape");
+        Ok(shells.of_mode.sum(&power, 1)?.narrow(1, *shells.compared.start(), shells.compared.clone().count())?)
     }
 
     fn spectral_error(&self, shells: &Shells, forecast: &Tensor, truth: &Tensor) -> Result<Tensor> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fields::{Masked, Windows, spread};
 use crate::tables::{HistoryRow, WeightRow};
-use crate::tensor::{Init, Parameters};
+use crate::tensor::{Init, Parameters, resident};
 use crate::train::fit::{Objective, Schedule, Supervisor, fit};
 use crate::train::step::{self, Gradient};
 use crate::tune::bradley_terry;
@@ -90,7 +90,7 @@ impl Score for Scorer {
         let mut scores = Tensor::zeros(forecast.dim(0)?, forecast.dtype(), forecast.device())?;
         let families = Distances::families().zip(&self.weights);
         for (family, weights) in families.filter(|(_, weights)| weights.iter().any(|&weight| weight > 0.0)) {
-            let weights = Tensor::new(weights.as_slice(), forecast.device())?.to_dtype(forecast.dtype())?;
+            let weights = resident::like(weights, &forecast)?;
             scores = (scores - self.distances.measure(family, &forecast, truth)?.broadcast_mul(&weights)?.sum(1)?)?;
         }
         Ok(scores)

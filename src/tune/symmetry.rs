@@ -8,6 +8,7 @@ use rand_distr::UnitSphere;
 
 use crate::fields::{Batch, Boundary, Channel, Geometry, Masked, Task};
 use crate::tensor::dense;
+use crate::tensor::picks::Picks;
 
 pub struct Symmetry {
     /// For each cell, the one whose values it takes.
@@ -79,7 +80,8 @@ impl Symmetry {
 
     fn moved(&self, values: &Tensor) -> Result<Tensor> {
         let flat = values.reshape((values.dim(0)?, (), values.dim(D::Minus1)?))?;
-        Ok(flat.index_select(&Tensor::new(self.sources.as_slice(), values.device())?, 1)?.reshape(values.shape())?)
+        let sources = Picks::new(self.sources.len(), self.sources.clone(), values.device())?;
+        Ok(sources.take(&flat, 1)?.reshape(values.shape())?)
     }
 }
 
@@ -90,6 +92,7 @@ mod tests {
     use super::*;
     use crate::fields::testing::{channel, grid, task};
     use crate::tensor::check::{self, noise};
+    use crate::tensor::plain::matmul;
     use crate::tensor::random;
 
     fn wind(axes: &[&str], shift: f32) -> Task {
@@ -113,7 +116,7 @@ mod tests {
         let (task, vectors) = (wind(&["x", "y", "z"], 0.0), noise(0, &[1, 5, 3]));
         let turned = Symmetry::draw(&Geometry::Particles(5), &task, &mut random::stream(0, &[]))
             .frames(&vectors, &task.state)?;
-        assert!(check::error(&turned.matmul(&turned.t()?)?, &vectors.matmul(&vectors.t()?)?)? < 1e-5);
+        assert!(check::error(&matmul(&turned, &turned.t()?)?, &matmul(&vectors, &vectors.t()?)?)? < 1e-5);
         assert!(check::error(&turned, &vectors)? > 0.1);
         Ok(())
     }
