@@ -4,14 +4,14 @@ use std::io::Write;
 use std::num::NonZeroU16;
 
 use anyhow::Result;
-use candle_core::Device;
 use clap::{Args, ValueEnum};
 
-use crate::cli::options::{check_device, start_threads};
+use crate::cli::devices;
+use crate::cli::options::start_threads;
 use crate::engine::Problem;
 use crate::models::Architecture;
-use crate::tensor::{Kernels, simd};
-use crate::train::workloads::{Sizes, Workload};
+use crate::tensor::{Kernels, Processor, simd};
+use crate::train::workloads::{Sizes, Trial, Workload};
 
 #[derive(Args)]
 pub struct Bench {
@@ -21,9 +21,9 @@ pub struct Bench {
     /// Threads to use [default: every CPU]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
-    /// Where tensors are computed
+    /// Where tensors are computed: cpu, cuda, cuda-tf32, cuda:N or cpu-plain
     #[arg(long, value_name = "D", default_value = "cpu")]
-    device: String,
+    device: Processor,
     /// Steps to take the median of
     #[arg(long, value_name = "N", default_value = "11")]
     steps: NonZeroU16,
@@ -39,7 +39,7 @@ pub struct Bench {
     /// For `backbones`: a name, or a table as in a pipeline file
     #[arg(long, value_name = "MODEL", value_parser = architecture)]
     model: Vec<Architecture>,
-    /// Which implementation of the ops runs
+    /// Which implementation of the ops runs on `cpu`
     #[arg(long, default_value = "fused", ignore_case = true)]
     kernels: KernelsName,
 }
@@ -62,8 +62,6 @@ enum KernelsName {
     Fused,
     /// On nothing wider than AVX2
     Avx2,
-    /// Candle's own ops
-    Plain,
 }
 
 fn architecture(text: &str) -> Result<Architecture> {
@@ -74,16 +72,16 @@ fn architecture(text: &str) -> Result<Architecture> {
 impl Bench {
     /// Prints a line of JSON for each workload.
     pub fn execute(self, out: &mut (impl Write + Send)) -> Result<()> {
-        check_device(&self.device.to_lowercase())?;
+        devices::open(self.device)?;
         start_threads(self.threads)?;
         let kernels = match self.kernels {
             KernelsName::Fused => Kernels::Fused,
             KernelsName::Avx2 => Kernels::Avx2,
-            KernelsName::Plain => Kernels::Plain,
         };
         let all = [Name::Fno, Name::Unet, Name::Vit, Name::Egnn];
         let names = if self.workloads.is_empty() { &all[..] } else { &self.workloads };
-        kernels.install(|| names.iter().try_for_each(|&name| Ok(writeln!(out, "{}", self.measure(name)?)?)))
+        let measure = || names.iter().try_for_each(|&name| Ok(writeln!(out, "{}", self.measure(name)?)?));
+        kernels.install(|| self.device.run("--batch", measure))
     }
 
     fn measure(&self, name: Name) -> Result<String> {
@@ -96,7 +94,14 @@ impl Bench {
             Name::Backbones => return self.backbones(&sizes),
             Name::Peak => return Ok(format!(r#"{{"workload": "peak", "gflops": {:.0}}}"#, simd::peak_gflops())),
         };
-        let trial = workload.prepare(&Device::Cpu).map_err(|error| Problem::new(format!("{name}: {error:#}")))?;
+        self.timed(name, &self.prepare(name, &workload)?)
+    }
+
+    fn prepare(&self, name: &str, workload: &Workload) -> Result<Trial> {
+        Ok(workload.prepare(&self.device.open()?).map_err(|error| Problem::new(format!("{name}: {error:#}")))?)
+    }
+
+    fn timed(&self, name: &str, trial: &Trial) -> Result<String> {
         let (parameters, step_ms) = (trial.parameters(), trial.step_ms(self.steps.get().into())?);
         Ok(format!(r#"{{"workload": "{name}", "parameters": {parameters}, "step_ms": {step_ms:.2}}}"#))
     }
@@ -105,9 +110,10 @@ impl Bench {
         let peak = simd::peak_gflops() * rayon::current_num_threads() as f64;
         let line = |architecture: Architecture| {
             let name = architecture.name();
-            let trial = Workload::of(architecture, sizes)
-                .prepare(&Device::Cpu)
-                .map_err(|error| Problem::new(format!("{name}: {error:#}")))?;
+            let trial = self.prepare(&name, &Workload::of(architecture, sizes))?;
+            if self.device != Processor::Cpu {
+                return self.timed(&name, &trial);
+            }
             let (parameters, gflop, step_ms) =
                 (trial.parameters(), trial.gflop()?, trial.step_ms(self.steps.get().into())?);
             let share = gflop / step_ms * 1e3 / peak;

@@ -1,6 +1,7 @@
 //! Arguments, progress and printing.
 
 mod bench;
+mod devices;
 mod frame;
 mod history;
 mod init;
@@ -59,6 +60,8 @@ enum Command {
     Keep(upkeep::Keep),
     /// Time a training step of each kind of network
     Bench(bench::Bench),
+    /// Compare every op and backbone on a device with the CPU
+    CheckDevice(devices::CheckDevice),
     /// Print the JSON Schema of a pipeline file, or of the tables
     Schema(schema::Schema),
     /// Print a script that completes commands in a shell
@@ -98,6 +101,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Gc(gc) => gc.execute(out)?,
         Command::Keep(keep) => keep.execute(out)?,
         Command::Bench(bench) => bench.execute(out)?,
+        Command::CheckDevice(check) => check.execute(out)?,
         Command::Schema(schema) => schema.execute(out)?,
         Command::Completions { shell } => {
             // The generator panics if it cannot write, as when `head` has closed the pipe.

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 
-use crate::engine::{Document, Pipeline, Problem, Session, Store};
+use crate::engine::{Document, Pipeline, Session, Store};
 use crate::stages::KINDS;
+use crate::tensor::Processor;
 
 /// A pipeline, and the changes to it that decide which results are meant.
 #[derive(Args)]
@@ -22,17 +23,15 @@ pub struct PipelineOptions {
     /// Use this seed in place of the file's
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     seed: Option<i64>,
-    /// Where tensors are computed
+    /// Where tensors are computed: cpu, cuda, cuda-tf32, cuda:N or cpu-plain
     #[arg(long, value_name = "D", default_value = "cpu")]
-    device: String,
+    device: Processor,
 }
 
 impl PipelineOptions {
     pub fn check(&self) -> Result<Pipeline> {
         let sets = self.set.iter().cloned().chain(self.seed.map(|seed| format!("seed={seed}"))).collect();
-        let device = self.device.to_lowercase();
-        check_device(&device)?;
-        Ok(Pipeline::check(Document::read(&self.file, sets, &device)?, KINDS)?)
+        Ok(Pipeline::check(Document::read(&self.file, sets, &self.device.to_string())?, KINDS)?)
     }
 
     pub fn open(&self) -> Result<Session> {
@@ -49,13 +48,6 @@ pub fn open(pipeline: Pipeline) -> Result<Session> {
         }
     });
     Session::open(pipeline, Store::open()?)
-}
-
-pub fn check_device(device: &str) -> Result<()> {
-    if device != "cpu" {
-        bail!(Problem::new(format!("this build cannot use the device `{device}`")).help("it runs on `cpu`"));
-    }
-    Ok(())
 }
 
 /// Sizes rayon's pool, which all stages share, and returns its size. The default is every CPU that the process may use.

@@ -5,19 +5,19 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use candle_core::Device;
 use clap::Args;
 use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::options::start_threads;
-use super::text;
+use super::{devices, text};
 use crate::engine::{Problem, expand};
 use crate::fields::{Fields, Layout, Outlook, Task};
 use crate::formats::{self, ForecastFile, ForecastWriter, NamedFile, Request};
 use crate::models::imported::FROZEN;
 use crate::models::{Forecaster, Model};
 use crate::physics::Law;
+use crate::tensor::Processor;
 use crate::tune::guide::Guided;
 
 /// 8 GB for one trajectory's forecast.
@@ -51,12 +51,20 @@ pub struct Predict {
     /// How many threads to use [default: every CPU]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
+    /// Where tensors are computed: cpu, cuda, cuda-tf32, cuda:N or cpu-plain
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    device: Processor,
 }
 
 impl Predict {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let threads = start_threads(self.threads)?;
-        let model = Model::load(&self.model, &Device::Cpu).map_err(mistake)?;
+        Ok(writeln!(out, "{}", self.device.run("--threads", || self.write(threads))?)?)
+    }
+
+    /// Writes the file, and says what it holds.
+    fn write(&self, threads: usize) -> Result<String> {
+        let model = Model::load(&self.model, &devices::open(self.device)?).map_err(mistake)?;
         // Beside the output, since the system's temporary folder may be small, and a rename cannot cross disks.
         let beside = Path::new(".").join(self.output.with_file_name(""));
         let scratch = tempfile::Builder::new().prefix(".flowtune").tempdir_in(&beside);
@@ -73,7 +81,7 @@ impl Predict {
         };
         std::fs::rename(&draft, &self.output).with_context(|| self.failure())?;
         let (leads, forecasts) = (text::count(leads, "frame"), text::count(forecasts, "forecast"));
-        Ok(writeln!(out, "Wrote {forecasts} of {leads} to {}", self.output.display())?)
+        Ok(format!("Wrote {forecasts} of {leads} to {}", self.output.display()))
     }
 
     fn failure(&self) -> String {
@@ -126,7 +134,7 @@ impl Predict {
             || self.beams > 0
             || !self.set.is_empty()
         {
-            bail!(Problem::new(format!("only --output and --threads apply, since {FROZEN}")));
+            bail!(Problem::new(format!("only --output, --threads and --device apply, since {FROZEN}")));
         }
         let (task, network) = (&model.card.task, model.forecaster()?);
         let unreadable =

@@ -10,10 +10,11 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::options::{PipelineOptions, check_device, open, start_threads};
+use super::devices::{Cards, check_built};
+use super::options::{PipelineOptions, open, start_threads};
 use super::progress::Reporter;
 use super::text;
-use crate::engine::{Outcome, Session, SlurmJob, Status, Store, Submitted, interrupt, stem};
+use crate::engine::{Outcome, Pipeline, Session, SlurmJob, Status, Store, Submitted, interrupt, stem};
 use crate::stages::KINDS;
 
 #[derive(Args)]
@@ -44,6 +45,11 @@ impl Run {
     pub fn execute(self) -> Result<ExitCode> {
         let (start, pipeline) = (Instant::now(), self.pipeline.check()?);
         let wanted = pipeline.select(self.until.as_deref())?;
+        let cards = match self.executor {
+            Executor::Local => Cards::of(&pipeline.request.device)?,
+            // The GPUs are on other machines.
+            Executor::Slurm => check_built(&pipeline.request.device).map(|()| Cards::default())?,
+        };
         let threads = start_threads(self.threads)?;
         let session = open(pipeline)?;
         let reporter = Reporter::new(&session.pipeline, self.json);
@@ -52,7 +58,7 @@ impl Run {
             return Ok(ExitCode::SUCCESS);
         }
         interrupt::listen()?;
-        let outcomes = session.run(&wanted, threads, &|index, event| reporter.observe(index, event));
+        let outcomes = session.run(&wanted, threads, &cards, &|index, event| reporter.observe(index, event));
         session.finish(&outcomes)?;
         self.say(&summary(&session, &wanted, &outcomes, start)?);
         let done = outcomes.iter().zip(&wanted).all(|(outcome, wanted)| outcome.stored.is_some() || !wanted);
@@ -143,8 +149,9 @@ impl Job {
         interrupt::listen()?;
         let threads = start_threads(self.threads)?;
         let job = SlurmJob::open(&self.submission, &self.stage, KINDS)?;
-        check_device(&job.session.pipeline.request.device)?;
+        let Pipeline { stages, request, .. } = &job.session.pipeline;
+        let cards = if stages[job.index].kind.on_device { Cards::of(&request.device)? } else { Cards::default() };
         let reporter = Reporter::new(&job.session.pipeline, false);
-        job.run(threads, &|index, event| reporter.observe(index, event))
+        job.run(threads, &cards, &|index, event| reporter.observe(index, event))
     }
 }

@@ -11,6 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::cache::Stored;
+use super::devices::Devices;
 use super::digest::Digest;
 use super::disk::{self, FORMAT};
 use super::earlier::Earlier;
@@ -30,6 +31,9 @@ pub(super) struct Task<'a> {
     pub session: &'a Session,
     pub index: usize,
     pub recipe: Recipe,
+    pub devices: &'a dyn Devices,
+    /// The one that it was given, if its kind computes on one.
+    pub device: Option<&'a str>,
     /// By stage, the results of its needs and of those that they refer into.
     pub results: HashMap<usize, Arc<Stored>>,
 }
@@ -87,7 +91,7 @@ impl Task<'_> {
             files: stage.sources.matches(),
             earlier: incremental.then(|| Earlier::find(cache, &stage.sources, &self.recipe)).flatten(),
             seed: stage.seed,
-            device: stage.kind.on_device.then_some(&session.pipeline.request.device),
+            device: self.device,
             run_id: stage.kind.shows_run.then_some(&session.id),
             log: disk::open_shared(&log, cache.file_mode())?,
             summary: Mutex::default(),
@@ -96,7 +100,11 @@ impl Task<'_> {
         let start = Instant::now();
         let perform =
             || if in_pool { rayon::scope(|_| stage.action.perform(&job)) } else { stage.action.perform(&job) };
-        let performed = catch_unwind(AssertUnwindSafe(perform))
+        let hosted = || match self.device {
+            Some(device) => self.devices.host(device, &stage.parameters, &perform),
+            None => perform(),
+        };
+        let performed = catch_unwind(AssertUnwindSafe(hosted))
             .unwrap_or_else(|_| Err(anyhow!("flowtune panicked, which is a bug")));
         let seconds = start.elapsed().as_secs_f64();
         if let Err(change) = self.unchanged_since(before) {

@@ -4,11 +4,12 @@
 //! - `kind` and `job`: what a stage is, and what it sees when it runs.
 //! - `document`, `graph`, `matrix`, `sources` and `pipeline`: from text to checked stages.
 //! - `recipe`, `manifest` and `cache`: keys, and the results stored under them. `earlier` reuses parts of one.
-//! - `session`, `schedule` and `execute`: a run. `plan` foresees one, and `slurm` hands one to a cluster.
+//! - `session`, `schedule` and `execute`: a run, on `devices`. `plan` foresees one, and `slurm` hands one to a cluster.
 //! - `store`, `history` and `upkeep`: run folders, run records, `verify` and `gc`.
 
 mod cache;
 mod code;
+mod devices;
 mod digest;
 mod disk;
 mod document;
@@ -35,6 +36,7 @@ mod store;
 mod upkeep;
 
 pub use cache::Stored;
+pub use devices::Devices;
 pub use document::Document;
 pub use earlier::Earlier;
 pub use history::{PastRun, Record, Recorded, Status};

@@ -20,7 +20,7 @@ pub struct Resources {
     #[serde(default, deserialize_with = "time_limit")]
     #[schemars(with = "Option<String>")]
     pub time: Option<Duration>,
-    /// The GPUs of its Slurm job.
+    /// The GPUs of its Slurm job. The default is 1 if it computes on `--device cuda`, and otherwise none.
     pub gpus: Option<u16>,
     /// The Slurm partition.
     pub partition: Option<String>,

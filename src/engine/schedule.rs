@@ -1,7 +1,7 @@
 //! Runs a pipeline's missing stages, as many at once as the thread budget allows.
 //!
 //! A stage waits for its needs, is then *ready* to be looked up, is *queued* if the cache lacks it, runs once it has its
-//! CPUs and its key's lock, and ends with an [`Outcome`]. A failure skips only what depends on it.
+//! CPUs, its device and its key's lock, and ends with an [`Outcome`]. A failure skips only what depends on it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::cache::{Found, Stored};
+use super::devices::Devices;
 use super::digest::Digest;
 use super::disk::Lock;
 use super::execute::{Task, referred};
@@ -41,6 +42,9 @@ struct Scheduler<'a> {
     wanted: &'a [bool],
     observer: Observer<'a>,
     threads: usize,
+    devices: &'a dyn Devices,
+    /// The device of each running stage that has one.
+    held: HashMap<usize, &'a str>,
     dependents: Vec<Vec<usize>>,
     unfinished_needs: Vec<usize>,
     ready: BTreeSet<usize>,
@@ -53,7 +57,7 @@ struct Scheduler<'a> {
 
 impl Session {
     /// Makes the `wanted` stages' results, and only looks up the others'.
-    pub fn run(&self, wanted: &[bool], threads: usize, observer: Observer) -> Vec<Outcome> {
+    pub fn run(&self, wanted: &[bool], threads: usize, devices: &dyn Devices, observer: Observer) -> Vec<Outcome> {
         let stages = &self.pipeline.stages;
         let mut dependents = vec![Vec::new(); stages.len()];
         for (index, stage) in stages.iter().enumerate() {
@@ -64,6 +68,8 @@ impl Session {
             wanted,
             observer,
             threads,
+            devices,
+            held: HashMap::new(),
             dependents,
             unfinished_needs: stages.iter().map(|stage| stage.needs.len()).collect(),
             ready: (0..stages.len()).filter(|&index| stages[index].needs.is_empty()).collect(),
@@ -118,7 +124,8 @@ impl<'a> Scheduler<'a> {
             if self.running.keys().chain([&index]).map(|&stage| self.cpus(stage)).sum::<usize>() > self.threads {
                 return;
             }
-            if self.running.values().any(|running| *running == key) {
+            let lacks_device = self.session.pipeline.stages[index].kind.on_device && self.free_device().is_none();
+            if lacks_device || self.running.values().any(|running| *running == key) {
                 continue;
             }
             match self.claim(index, key) {
@@ -135,6 +142,13 @@ impl<'a> Scheduler<'a> {
 
     fn cpus(&self, index: usize) -> usize {
         self.session.pipeline.stages[index].resources.cpus().min(self.threads)
+    }
+
+    fn free_device(&self) -> Option<&'a str> {
+        match self.devices.exclusive() {
+            [] => Some(&self.session.pipeline.request.device),
+            cards => cards.iter().map(String::as_str).find(|card| !self.held.values().any(|held| held == card)),
+        }
     }
 
     fn claim(&self, index: usize, key: Digest) -> Result<Claim> {
@@ -172,10 +186,12 @@ impl<'a> Scheduler<'a> {
         }
         // All stages share rayon's one pool. Two cannot both live in it: a thread that waited in one could pick up the other.
         let in_pool = !stages[index].kind.external && self.running.keys().all(|&other| stages[other].kind.external);
+        let (devices, device) = (self.devices, self.free_device().filter(|_| stages[index].kind.on_device));
+        self.held.extend(device.map(|device| (index, device)));
         self.running.insert(index, key);
         observer(index, Event::Started);
         scope.spawn(move || {
-            let (task, start) = (Task { session, index, recipe, results }, Instant::now());
+            let (task, start) = (Task { session, index, recipe, devices, device, results }, Instant::now());
             let outcome = ran(task.execute(in_pool, &|progress| observer(index, Event::Progress(progress))), start);
             drop(lock);
             done.send((index, outcome)).ok();
@@ -185,6 +201,7 @@ impl<'a> Scheduler<'a> {
     fn end(&mut self, index: usize, outcome: Outcome) {
         self.queued.remove(&index);
         self.running.remove(&index);
+        self.held.remove(&index);
         if self.wanted[index] {
             (self.observer)(index, Event::Ended(&outcome));
         }

@@ -14,6 +14,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::devices::Devices;
 use super::digest::Digest;
 use super::disk::{self, FORMAT};
 use super::document::{Document, Request};
@@ -161,6 +162,11 @@ impl Session {
         Ok(())
     }
 
+    fn gpus(&self, stage: &Stage) -> u16 {
+        let computes_on_one = stage.kind.on_device && self.pipeline.request.device.starts_with("cuda");
+        stage.resources.gpus.unwrap_or(computes_on_one.into())
+    }
+
     fn sbatch(&self, stage: &Stage, folder: &Path, after: &[String]) -> Result<String> {
         let (stem, resources) = (self.pipeline.stem(), &stage.resources);
         let mut sbatch = Command::new("sbatch");
@@ -177,7 +183,7 @@ impl Session {
         sbatch.arg(format!("--comment={}{}:{}", self.store.tag(&stem), self.id, Digest::of(&stage.name).short()));
         sbatch.arg(format!("--cpus-per-task={}", resources.cpus()));
         sbatch.args(resources.memory.map(|mebibytes| format!("--mem={mebibytes}M")));
-        sbatch.args(resources.gpus.filter(|&gpus| gpus > 0).map(|gpus| format!("--gres=gpu:{gpus}")));
+        sbatch.args(Some(self.gpus(stage)).filter(|&gpus| gpus > 0).map(|gpus| format!("--gres=gpu:{gpus}")));
         sbatch.args(resources.partition.iter().map(|partition| format!("--partition={partition}")));
         sbatch.args(resources.time.map(|time| format!("--time={}", time.as_secs().div_ceil(60).max(1))));
         sbatch.arg(format!(
@@ -218,14 +224,14 @@ impl SlurmJob {
         let has_gpu = ["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"]
             .iter()
             .any(|name| std::env::var(name).is_ok_and(|ids| !ids.is_empty()));
-        ensure!(has_gpu || session.pipeline.stages[index].resources.gpus.unwrap_or(0) == 0, "the job was given no GPU");
+        ensure!(has_gpu || session.gpus(&session.pipeline.stages[index]) == 0, "the job was given no GPU");
         Ok(SlurmJob { session, index, wanted })
     }
 
-    pub fn run(&self, threads: usize, observer: Observer) -> Result<()> {
+    pub fn run(&self, threads: usize, devices: &dyn Devices, observer: Observer) -> Result<()> {
         let (session, stages, start) = (&self.session, &self.session.pipeline.stages, SystemTime::now());
         let only: Vec<bool> = (0..stages.len()).map(|index| index == self.index).collect();
-        let mut outcomes = session.run(&only, threads, observer);
+        let mut outcomes = session.run(&only, threads, devices, observer);
         let recipe = session.recipe(self.index, |need| Some(outcomes[need].stored.as_ref()?.digest));
         let Some(key) = recipe.map(|recipe| recipe.key()) else {
             let absent = stages[self.index].needs.iter().filter(|&&need| outcomes[need].stored.is_none());

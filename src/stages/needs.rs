@@ -7,6 +7,7 @@ use crate::engine::{Input, Job};
 use crate::fields::Windows;
 use crate::models::Model;
 use crate::models::imported::FROZEN;
+use crate::tensor::Processor;
 
 pub fn windows(job: &Job) -> Result<Windows> {
     let input = job.input("windows")?;
@@ -14,8 +15,7 @@ pub fn windows(job: &Job) -> Result<Windows> {
 }
 
 pub fn device(job: &Job) -> Result<Device> {
-    ensure!(job.device() == "cpu", "this build has no device `{}`", job.device());
-    Ok(Device::Cpu)
+    job.device().parse::<Processor>()?.open()
 }
 
 /// A model that can forecast `windows`.

@@ -7,6 +7,7 @@ pub mod attention;
 pub mod check;
 pub mod conv;
 pub mod dense;
+mod device;
 pub mod dropout;
 pub mod flops;
 pub mod fused;
@@ -36,5 +37,6 @@ pub mod values;
 mod winograd;
 
 pub use activation::Activation;
+pub use device::Processor;
 pub use kernels::Kernels;
 pub use parameters::{Init, Parameters, Scope};

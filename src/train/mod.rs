@@ -1,5 +1,6 @@
 //! The one training loop, its optimiser and its checkpoints.
 
+pub mod agreement;
 mod checkpoint;
 pub mod fit;
 pub mod lessons;

@@ -4,6 +4,7 @@ use flowtune::tables::{MetricRow, VerdictRow, WindowRow};
 use ndarray::{Array4, ArrayD};
 
 use crate::chain::{figure, table, wave, write_own};
+use crate::devices::agreeing_stages;
 use crate::sandbox::Sandbox;
 
 const IMPORT: &str = r#"
@@ -66,6 +67,14 @@ fn forecasts_are_scored_as_given_and_a_head_mends_them() {
     write(&sandbox, &windows, &forecasts.permuted_axes(vec![3, 0, 2, 1]));
     let again = sandbox.run("own.toml", &["--set", r#"theirs.axes=["x", "window", "y", "lead"]"#]);
     assert!(again.stages("ran").contains(&"theirs".to_owned()) && metrics == table(&sandbox, "own/evaluate"));
+}
+
+#[test]
+fn a_head_learns_the_same_on_the_path_that_a_gpu_takes() {
+    let (sandbox, windows, forecasts) = setting();
+    write(&sandbox, &windows, &forecasts);
+    let sets = ["--set=candidates.pairs=8", "--set=scorer.steps=10", "--set=tuned.steps=4", "--until=tuned"];
+    assert_eq!(agreeing_stages(&sandbox, "own.toml", "own", &sets), 2);
 }
 
 #[test]

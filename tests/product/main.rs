@@ -4,6 +4,7 @@ mod backbones;
 mod bench;
 mod chain;
 mod data;
+mod devices;
 mod docs;
 mod download;
 mod engine_files;
