@@ -2,13 +2,12 @@
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::Rng;
 use rand_distr::StandardNormal;
 
 use super::calculus::Grid;
 use super::law::{FieldMap, StepResidual};
-use super::simulation::{Event, Fault, Plan, affordable, positive, steps_in, within};
+use super::simulation::{Event, Fault, Plan, affordable, positive, steps_in, stream, within};
 use crate::fields::{Axis, Geometry, Layout, Variable};
 use crate::tensor::hartley::hartley;
 
@@ -58,7 +57,7 @@ impl Evolution {
     }
 }
 
-/// What the simulations of such equations, all on a square, have in common.
+/// What the simulations of such equations, all on a plane, have in common.
 pub struct Course {
     pub seed: u64,
     pub runs: usize,
@@ -99,8 +98,7 @@ impl Course {
 
     /// Standard normal values, which depend on nothing but the seed and the run.
     pub fn noise(&self, run: usize) -> impl FnMut() -> f64 + use<> {
-        let mut random = ChaCha8Rng::seed_from_u64(self.seed);
-        random.set_stream(run as u64);
+        let mut random = stream(self.seed, run);
         move || random.sample(StandardNormal)
     }
 

@@ -6,12 +6,15 @@ mod burgers;
 mod calculus;
 mod diffusion_reaction;
 mod evolution;
+mod fire;
 mod law;
 mod navier_stokes;
 mod nbody;
 mod poisson;
 mod rayleigh_benard;
+mod recording;
 mod scene;
+mod shallow_water;
 mod simulation;
 
 use schemars::JsonSchema;
@@ -63,6 +66,8 @@ macro_rules! equations {
 
 equations! {
     #[serde(alias = "rbc")] RayleighBenard(rayleigh_benard::RayleighBenard),
+    Fire(fire::Fire),
+    ShallowWater(shallow_water::ShallowWater),
     Nbody(nbody::Nbody),
     Burgers(burgers::Burgers),
     NavierStokes(navier_stokes::NavierStokes),

@@ -2,15 +2,15 @@
 
 use std::f64::consts::PI;
 
-use anyhow::{Result, ensure};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use anyhow::Result;
+use rand::Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::boussinesq::{Flow, Layer};
-use super::simulation::{Event, Fault, Plan, Simulation, affordable, positive, within};
-use crate::fields::{Axis, Boundary, Geometry, Layout, Role, Variable};
+use super::recording::Recording;
+use super::simulation::{Event, Fault, Plan, Simulation, positive, stream, velocity, within};
+use crate::fields::{Boundary, Role, Variable};
 
 /// The size of the noise in the starting buoyancy.
 const NOISE: f64 = 0.02;
@@ -71,45 +71,25 @@ impl Default for RayleighBenard {
 }
 
 impl RayleighBenard {
-    fn layer(&self) -> Layer {
-        let [rows, columns] = self.grid;
-        Layer { rayleigh: self.rayleigh, prandtl: self.prandtl, aspect: self.aspect, rows, columns }
-    }
-
-    fn step(&self) -> f64 {
-        self.solver_step.unwrap_or_else(|| self.layer().stable_step())
-    }
-
-    /// The spin-up goes in pieces no longer than a frame's, so that it shows progress and can be interrupted.
-    fn spin_up_pieces(&self) -> usize {
-        (self.spin_up / self.interval).ceil() as usize
-    }
-
-    /// The solver's rows at the centres of the stored cells.
-    fn stored_rows(&self) -> impl Iterator<Item = usize> {
-        let stride = self.grid[0] / self.shape[0];
-        (stride / 2..self.grid[0]).step_by(stride)
-    }
-
-    fn stored_columns(&self) -> impl Iterator<Item = usize> {
-        (0..self.grid[1]).step_by(self.grid[1] / self.shape[1])
-    }
-
-    fn sample(&self, flow: &Flow, variable: Stored) -> Vec<f32> {
-        let points = self.stored_rows().flat_map(|row| self.stored_columns().map(move |column| (row, column)));
-        match variable {
-            Stored::Velocity => points.flat_map(|(row, column)| flow.velocity(row, column)).collect(),
-            Stored::Buoyancy => points.map(|(row, column)| flow.buoyancy(row, column)).collect(),
+    fn recording(&self) -> Recording {
+        let &Self { runs, frames, interval, spin_up, rayleigh, prandtl, grid: [rows, columns], shape, .. } = self;
+        let layer = Layer { rayleigh, prandtl, width: self.aspect, height: 1.0, rows, columns };
+        let step = self.solver_step.unwrap_or_else(|| layer.stable_step(1.0));
+        Recording {
+            layer,
+            runs,
+            frames,
+            interval,
+            spin_up,
+            step,
+            shape,
+            strides: [rows / shape[0], columns / shape[1]],
         }
     }
 }
 
 impl Simulation for RayleighBenard {
     fn check(&self) -> Result<(), Fault> {
-        within("runs", self.runs, 1..=100_000)?;
-        within("frames", self.frames, 1..=1_000_000)?;
-        within("spin_up", self.spin_up, 0.0..=1e6)?;
-        positive("interval", self.interval)?;
         positive("rayleigh", self.rayleigh)?;
         positive("prandtl", self.prandtl)?;
         positive("aspect", self.aspect)?;
@@ -120,7 +100,7 @@ impl Simulation for RayleighBenard {
             let rule = format!("its rows must divide half of {rows}, and its columns must divide {columns}");
             return Err(Fault::new("shape", format!("{shape:?} is no subsample of the grid {grid:?}: {rule}")));
         }
-        affordable(self.spin_up + self.interval * self.frames as f64, self.step(), self.interval)?;
+        self.recording().check()?;
         let repeats = self.variables.iter().enumerate().any(|(index, name)| self.variables[..index].contains(name));
         if self.variables.is_empty() || repeats {
             return Err(Fault::new("variables", "name `velocity`, `buoyancy` or both, once each"));
@@ -129,66 +109,30 @@ impl Simulation for RayleighBenard {
     }
 
     fn plan(&self) -> Plan {
-        let layer = self.layer();
-        let axis = |name, points: Vec<usize>, cell: f64, boundary| Axis {
-            coordinates: Some(points.iter().map(|&point| point as f64 * cell).collect()),
-            ..Axis::new(name, points.len(), boundary)
-        };
-        let geometry = Geometry::Grid(vec![
-            axis("y", self.stored_rows().collect(), layer.dy(), Boundary::Wall),
-            axis("x", self.stored_columns().collect(), layer.dx(), Boundary::Periodic),
-        ]);
         let variable = |stored: &Stored| match stored {
-            Stored::Velocity => Variable {
-                components: vec!["x".into(), "y".into()],
-                vector: true,
-                ..Variable::scalar("velocity", Role::State)
-            },
+            Stored::Velocity => velocity(),
             Stored::Buoyancy => Variable::scalar("buoyancy", Role::State),
         };
         let variables = self.variables.iter().map(variable).collect();
-        Plan {
-            name: "rayleigh_benard",
-            layout: Layout { geometry, variables, time_units: None, simulated: true },
-            parameters: vec![("Rayleigh", self.rayleigh), ("Prandtl", self.prandtl)],
-            runs: self.runs,
-            times: (0..self.frames).map(|frame| self.spin_up + frame as f64 * self.interval).collect(),
-            settling: self.spin_up_pieces(),
-        }
+        let parameters = vec![("Rayleigh", self.rayleigh), ("Prandtl", self.prandtl)];
+        self.recording().plan("rayleigh_benard", [Boundary::Wall, Boundary::Periodic], variables, parameters)
     }
 
     fn run(&self, run: usize, observe: &mut dyn FnMut(Event) -> Result<()>) -> Result<()> {
-        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
-        rng.set_stream(run as u64);
-        let mut flow = Flow::at_rest(self.layer(), |_, y| NOISE * (PI * y).sin() * rng.random_range(-1.0..1.0));
-        let (step, mut time) = (self.step(), 0.0);
-        let mut advance = |flow: &mut Flow, duration: f64| {
-            flow.advance(duration, step);
-            time += duration;
-            ensure!(
-                !flow.has_blown_up(),
-                "run {run} blew up before time {time:.1}: set `solver_step` below {step:.3e}, or use a finer `grid`"
-            );
-            Ok(())
+        let (recording, mut rng) = (self.recording(), stream(self.seed, run));
+        let flow = Flow::at_rest(recording.layer, |_, y| NOISE * (PI * y).sin() * rng.random_range(-1.0..1.0));
+        let sample = |flow: &Flow, variable: &Stored| match variable {
+            Stored::Velocity => recording.points().flat_map(|(row, column)| flow.velocity(row, column)).collect(),
+            Stored::Buoyancy => recording.points().map(|(row, column)| flow.buoyancy(row, column)).collect(),
         };
-        for _ in 0..self.spin_up_pieces() {
-            advance(&mut flow, self.spin_up / self.spin_up_pieces() as f64)?;
-            observe(Event::Settling)?;
-        }
-        for frame in 0..self.frames {
-            if frame > 0 {
-                advance(&mut flow, self.interval)?;
-            }
-            let values = self.variables.iter().map(|&variable| self.sample(&flow, variable)).collect();
-            observe(Event::Frame(frame, values))?;
-        }
-        Ok(())
+        recording.follow(run, flow, |flow| self.variables.iter().map(|one| sample(flow, one)).collect(), observe)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::physics::simulation::frames_of;
 
     fn small() -> RayleighBenard {
         let variables = vec![Stored::Velocity, Stored::Buoyancy];
@@ -196,14 +140,7 @@ mod tests {
     }
 
     fn last_frame(task: &RayleighBenard, run: usize) -> Result<Vec<Vec<f32>>> {
-        let mut last = Vec::new();
-        task.run(run, &mut |event| {
-            if let Event::Frame(_, values) = event {
-                last = values;
-            }
-            Ok(())
-        })?;
-        Ok(last)
+        Ok(frames_of(task, run)?.pop().unwrap())
     }
 
     #[test]

@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 
-use crate::fields::Layout;
+use crate::fields::{Layout, Role, Variable};
 
 /// Implemented on an equation's parameters.
 pub trait Simulation: Sync {
@@ -36,6 +38,31 @@ pub enum Event {
     /// A frame's number, and each variable's values in z, y, x, component order. A static variable's are kept
     /// from the first frame.
     Frame(usize, Vec<Vec<f32>>),
+}
+
+/// Random numbers that depend on nothing but the seed and the run.
+pub fn stream(seed: u64, run: usize) -> ChaCha8Rng {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    random.set_stream(run as u64);
+    random
+}
+
+/// That of a flow in a plane.
+pub fn velocity() -> Variable {
+    Variable { components: vec!["x".into(), "y".into()], vector: true, ..Variable::scalar("velocity", Role::State) }
+}
+
+/// Each frame of one run, by variable.
+#[cfg(test)]
+pub fn frames_of(simulation: &dyn Simulation, run: usize) -> Result<Vec<Vec<Vec<f32>>>> {
+    let mut frames = Vec::new();
+    simulation.run(run, &mut |event| {
+        if let Event::Frame(_, values) = event {
+            frames.push(values);
+        }
+        Ok(())
+    })?;
+    Ok(frames)
 }
 
 /// A wrong parameter.
