@@ -22,6 +22,9 @@ const SCORER_FILE: &str = "scorer.json";
 const WEIGHTS: &str = "weights";
 /// Windows, and cells of each, that the thresholds of events are taken from.
 const SAMPLED: (usize, usize) = (64, 1 << 14);
+/// In standard deviations. An event's slope is one over its threshold, so that of a faint haze would drown every other
+/// gradient.
+const LEAST_THRESHOLD: f64 = 0.1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Scorer {
@@ -116,8 +119,9 @@ fn thresholds(choices: &Choices) -> Result<[f64; 4]> {
         sizes.extend(wet.iter().step_by((wet.len() / SAMPLED.1) | 1));
     }
     sizes.sort_by(f32::total_cmp);
-    Ok(QUANTILES
-        .map(|share| sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(1e-3))))
+    Ok(QUANTILES.map(|share| {
+        sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(LEAST_THRESHOLD))
+    }))
 }
 
 /// −log σ(S(winner) − S(loser)), averaged over n preferences, with an L1 penalty of 2/n.
