@@ -138,6 +138,23 @@ impl Splitter<'_> {
         groups.into_values().collect()
     }
 
+    /// Keeps a share of the training frames: whole trajectories in their drawn order, then the start of one more. At
+    /// least one window is left.
+    pub fn thinned(&self, mut stretches: Vec<Stretch>, share: f64, seed: u64) -> Vec<Stretch> {
+        let mut trained: Vec<_> = stretches.iter_mut().filter(|stretch| stretch.split == TRAIN).collect();
+        let order = self.shuffled(&Vec::from_iter(trained.iter().map(|stretch| stretch.trajectory)), seed);
+        let places: BTreeMap<_, _> = order.into_iter().flatten().zip(0..).collect();
+        trained.sort_by_key(|stretch| places[&stretch.trajectory]);
+        let frames: usize = trained.iter().map(|stretch| stretch.steps.len()).sum();
+        let mut left = ((share * frames as f64).round() as usize).max(self.span);
+        for Stretch { steps, .. } in trained {
+            steps.end = steps.end.min(steps.start + left);
+            left -= steps.len();
+        }
+        stretches.retain(|stretch| stretch.steps.len() >= self.span);
+        stretches
+    }
+
     /// The source's own splits. Where it has none for validation, that is drawn from its training trajectories.
     fn as_given(&self, usable: &[usize], &Division { fractions, seed, .. }: &Division) -> Result<Vec<(usize, &str)>> {
         let given = usable.iter().filter_map(|&one| Some((one, self.fields.given[one].split.as_deref()?)));

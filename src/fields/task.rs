@@ -23,6 +23,9 @@ pub struct Task {
     pub statics: Vec<Channel>,
     pub parameters: Vec<Channel>,
     pub source: Origin,
+    /// In a model that began on other data, the axes whose position it was built to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position_inputs: Option<Vec<usize>>,
 }
 
 /// How the first training data was read and timed, so that a saved model can read new data alike.
@@ -91,6 +94,28 @@ impl Task {
     pub fn accepts(&self, windows: &Self) -> Result<()> {
         let (ours, theirs) = (self.outline(), windows.outline());
         ensure!(ours == theirs, "the model was trained for {ours}, but the windows have {theirs}");
+        Ok(())
+    }
+
+    /// Refuses windows that a model trained for this task could not go on learning from. Names may differ.
+    pub fn transfers_to(&self, windows: &Self) -> Result<()> {
+        let counts = |task: &Self| {
+            let channels = Role::ALL.map(|role| {
+                let names: Vec<_> = task.channels(role).iter().map(|channel| channel.name.as_str()).collect();
+                (format!("{} channels", role.name()), names.len(), format!(" [{}]", names.join(", ")))
+            });
+            let frames = [("frames of history", task.history), ("frames to forecast", task.horizon)];
+            frames.map(|(what, count)| (what.to_owned(), count, String::new())).into_iter().chain(channels)
+        };
+        let (ours, theirs) = (self.geometry.outline(), windows.geometry.outline());
+        let mut misfits =
+            Vec::from_iter((ours != theirs).then(|| format!("the model is for {ours}, and the windows have {theirs}")));
+        for ((what, ours, our_names), (_, theirs, their_names)) in counts(self).zip(counts(windows)) {
+            if ours != theirs {
+                misfits.push(format!("{what}: the model has {ours}{our_names}, the windows {theirs}{their_names}"));
+            }
+        }
+        ensure!(misfits.is_empty(), "{}", misfits.join("; "));
         Ok(())
     }
 

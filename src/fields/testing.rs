@@ -62,5 +62,6 @@ pub fn task(shape: &[usize], history: usize, horizon: usize) -> Task {
         statics,
         parameters,
         source,
+        position_inputs: None,
     }
 }

@@ -30,10 +30,11 @@ impl Features {
                 matrix[feature * width + feature] = roles::zoom(task, feature % channels);
             }
         }
-        let axes = positioned_axes(task);
+        let (axes, meaningful) = (position_inputs(task), positioned_axes(task));
         let mut positions = Vec::new();
         for cell in ndarray::indices(shape) {
-            positions.extend(axes.iter().map(|&axis| (2 * cell[axis] + 1) as f64 / shape[axis] as f64 - 1.0));
+            let position = |axis: usize| (2 * cell[axis] + 1) as f64 / shape[axis] as f64 - 1.0;
+            positions.extend(axes.iter().map(|axis| if meaningful.contains(axis) { position(*axis) } else { 0.0 }));
         }
         let dims = [&[1], shape, &[axes.len()]].concat();
         Ok(Self {
@@ -47,7 +48,7 @@ impl Features {
     pub fn layout(task: &Task, geometry: &Geometry) -> Result<Layout> {
         let frames = task.history + usize::from(has_missing(task));
         let known = (task.history + task.horizon) * task.forcing.len() + task.statics.len() + task.parameters.len();
-        let inputs = frames * task.state.len() + known + positioned_axes(task).len();
+        let inputs = frames * task.state.len() + known + position_inputs(task).len();
         let periodic: Vec<_> = geometry
             .axes()
             .map_or(vec![false], |axes| axes.iter().map(|axis| axis.boundary == Boundary::Periodic).collect());
@@ -80,6 +81,11 @@ impl Features {
 
 fn has_missing(task: &Task) -> bool {
     task.state.iter().any(|channel| channel.has_missing)
+}
+
+/// The axes that a backbone has an input for. They stay when it goes on to data with other boundaries.
+pub(super) fn position_inputs(task: &Task) -> Vec<usize> {
+    task.position_inputs.clone().unwrap_or_else(|| positioned_axes(task))
 }
 
 /// A position along a periodic axis means nothing, and along one that tiles cut it would be learnt by heart.

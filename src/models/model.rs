@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::Device;
+use candle_core::{DType, Device};
 use rand::Rng;
 
-use crate::fields::{Channel, Task};
-use crate::models::imported::Imported;
-use crate::models::{Architecture, Card, Forecasts, Network, Training, gates, head};
+use crate::fields::Task;
+use crate::models::imported::{FROZEN, Imported};
+use crate::models::{Architecture, Card, Forecasts, Network, Training, features, gates, head};
 use crate::tensor::{Parameters, random};
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -62,15 +62,28 @@ impl Model {
             .context("cannot write model.json")
     }
 
-    /// Takes on the normalisation of other data, to be trained on. The backbone's inputs stay the ones that it has.
-    pub fn renormalised(mut self, data: &Task) -> Self {
-        let task = &mut self.card.task;
-        let adopt = |(own, new): (&Channel, &Channel)| Channel { has_missing: own.has_missing, ..new.clone() };
-        task.state = task.state.iter().zip(&data.state).map(adopt).collect();
-        (task.forcing, task.statics, task.parameters) =
-            (data.forcing.clone(), data.statics.clone(), data.parameters.clone());
-        task.source = data.source.clone();
-        self
+    /// Makes it a model of other data, to be trained on; channels correspond by their order. The backbone's inputs stay
+    /// the ones that it has. Weights that need another shape on this data start afresh, and their names are returned.
+    pub fn transferred(self, data: &Task, seed: u64) -> Result<(Self, Vec<String>)> {
+        let (Self { card, parameters, digest, .. }, mut task) = (self, data.clone());
+        card.task.transfers_to(data)?;
+        task.state.iter_mut().zip(&card.task.state).for_each(|(new, own)| new.has_missing = own.has_missing);
+        let positions = features::position_inputs(&card.task);
+        task.position_inputs = (positions != features::position_inputs(data)).then_some(positions);
+
+        let fresh = Self::new(card.architecture.context(FROZEN)?, task, seed, parameters.device())?;
+        let (mut weights, mut restarted) = (parameters.variables(), Vec::new());
+        let needed = fresh.parameters.variables();
+        weights.retain(|name, _| needed.contains_key(name) || [head::PARAMETER, gates::PARAMETER].contains(&&**name));
+        for (name, start) in needed {
+            if weights.get(&name).is_none_or(|own| own.shape() != start.shape()) {
+                restarted.push(name.clone());
+                weights.insert(name, start);
+            }
+        }
+        let tensors = weights.into_iter().map(|(name, weight)| (name, weight.into_inner()));
+        let parameters = Parameters::from_tensors(tensors, DType::F32, parameters.device())?;
+        Ok((Self { card: Card { lineage: card.lineage, ..fresh.card }, parameters, digest, imported: None }, restarted))
     }
 
     /// Gives it an output head, unless it has one. A new head changes no forecast.

@@ -25,9 +25,13 @@ pub fn model(job: &Job, input: &Input, windows: &Windows) -> Result<Model> {
     Ok(model)
 }
 
-/// A model whose backbone can learn.
+/// A model that can forecast `windows`, and whose backbone can learn.
 pub fn trainable(job: &Job, input: &Input, windows: &Windows) -> Result<Model> {
-    let model = model(job, input, windows)?;
+    unfrozen(model(job, input, windows)?, input)
+}
+
+/// Refuses an imported model.
+pub fn unfrozen(model: Model, input: &Input) -> Result<Model> {
     ensure!(
         model.card.imported.is_none(),
         "this stage needs gradients, and `{}` has none: {FROZEN}. `dpo` with `train = \"head\"` can tune its output",

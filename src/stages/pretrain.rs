@@ -8,13 +8,15 @@ use super::checks::at;
 use super::named::Named;
 use super::needs;
 use super::training::{BATCH, TUNING_RATE, TUNING_STEPS, check_batch, check_positive, check_steps};
-use crate::engine::{Invalid, Job, Kind, Need};
+use crate::engine::{Input, Invalid, Job, Kind, Need};
+use crate::fields::{Role, Task};
 use crate::models::{Architecture, Method, Model, Training};
 use crate::tables;
 use crate::train::fit::{Schedule, fit};
 use crate::train::pretrain::Pretraining;
 
-/// Trains a new model, or goes on from the one among its needs. It keeps the weights that did best on validation.
+/// Trains a new model, or goes on from the one among its needs, which may be of other data. It keeps the weights that
+/// did best on validation.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Pretrain {
@@ -64,16 +66,7 @@ impl Kind for Pretrain {
         let windows = needs::windows(job)?;
         let architecture = self.model.as_ref().map(|model| model.0.clone());
         let model = match job.inputs("model").first() {
-            Some(parent) => {
-                let model = needs::trainable(job, parent, &windows)?;
-                let same = architecture.is_none_or(|given| Some(given) == model.card.architecture);
-                ensure!(
-                    same,
-                    "`model` differs from the backbone of `{}`, which this goes on from: leave it out",
-                    parent.name()
-                );
-                model.renormalised(&windows.task)
-            }
+            Some(parent) => going_on(job, parent, architecture, &windows.task)?,
             None => {
                 Model::new(architecture.unwrap_or_default(), windows.task.clone(), job.seed(), &needs::device(job)?)?
             }
@@ -90,4 +83,25 @@ impl Kind for Pretrain {
         drop(objective);
         model.save(training, job.out())
     }
+}
+
+/// The model of `parent`, ready to be trained for `task`.
+fn going_on(job: &Job, parent: &Input, architecture: Option<Architecture>, task: &Task) -> Result<Model> {
+    let (model, name) = (needs::unfrozen(Model::load(parent.path(), &needs::device(job)?)?, parent)?, parent.name());
+    let same = architecture.is_none_or(|given| Some(given) == model.card.architecture);
+    ensure!(same, "`model` differs from the backbone of `{name}`, which this goes on from: leave it out");
+    let channels =
+        Role::ALL.into_iter().flat_map(|role| model.card.task.channels(role).iter().zip(task.channels(role)));
+    let renamed = channels.filter(|(old, new)| old.name != new.name);
+    let renamed: Vec<_> = renamed.map(|(old, new)| format!("{} for {}", new.name, old.name)).collect();
+    let (model, restarted) =
+        model.transferred(task, job.seed()).with_context(|| format!("`{name}` does not suit the windows"))?;
+    if !renamed.is_empty() {
+        job.summary(format!("Channels go by their order, so `{name}` now takes {}.", renamed.join(", ")));
+    }
+    if !restarted.is_empty() {
+        let restarted = restarted.join(", ");
+        job.summary(format!("These weights of `{name}` need another shape here, so they start afresh: {restarted}."));
+    }
+    Ok(model)
 }

@@ -29,6 +29,8 @@ pub struct Split {
     dates: Option<[Moment; 2]>,
     /// The shares of training, validation and test.
     fractions: [f64; 3],
+    /// Trains on only this share of the training frames. A smaller share is a part of a larger one.
+    train_share: f64,
     /// Draws the trajectories of each split. It is apart from the pipeline's seed, so that seeds share a test set.
     seed: u64,
     /// Frames from one window's start to the next.
@@ -69,6 +71,7 @@ impl Default for Split {
             by: SplitBy::Auto,
             dates: None,
             fractions: [0.7, 0.15, 0.15],
+            train_share: 1.0,
             seed: 0,
             stride: 1,
             tile: None,
@@ -94,6 +97,7 @@ impl Kind for Split {
         let adds_up = (self.fractions.iter().sum::<f64>() - 1.0).abs() < 1e-6;
         let positive = self.fractions.iter().all(|&fraction| fraction > 0.0);
         require("fractions", adds_up && positive, "must be above 0 and add up to 1, as [0.7, 0.15, 0.15] do")?;
+        require("train_share", self.train_share > 0.0 && self.train_share <= 1.0, "must be above 0, and at most 1")?;
         let reserved = SPLITS.iter().any(|&name| self.hold_out.contains_key(name));
         require("hold_out", !reserved, "cannot name `train`, `validation` or `test`")?;
         let unbounded = |rule: &HoldOut| matches!(rule, HoldOut::Parameter { min: None, max: None, .. });
@@ -119,7 +123,7 @@ impl Kind for Split {
         let mut parts = Vec::new();
         for (input, fields) in inputs.iter().zip(&fields) {
             let splitter = Splitter { data: input.stage(), fields, span };
-            let stretches = splitter.split(&division, &self.hold_out)?;
+            let stretches = splitter.thinned(splitter.split(&division, &self.hold_out)?, self.train_share, self.seed);
             parts.push((splitter, stretches));
         }
         for split in SPLITS.into_iter().chain(self.hold_out.keys().map(String::as_str)) {
@@ -201,6 +205,7 @@ impl Split {
             statics: Channel::measure(&data, Role::Static, false)?,
             parameters: Channel::measure(&data, Role::Parameter, false)?,
             source: Origin::of(first.fields, trained),
+            position_inputs: None,
         })
     }
 }
