@@ -28,4 +28,6 @@ mod ranking;
 mod real_files;
 mod report;
 mod sandbox;
+mod simulated;
+mod transfer;
 mod windows;
