@@ -18,6 +18,7 @@ mod formats;
 mod import;
 mod init;
 mod layers;
+mod paper;
 mod particles;
 mod perceptual;
 mod physics;

@@ -164,14 +164,14 @@ fn the_blastnet_pipeline_runs_in_three_dimensions() {
     sandbox.flowtune(&["run", "p.toml"]).exits(1).says("UZ_ms-1_id7.dat has 12 bytes");
 }
 
-/// Writes an event file of 36 by 48 pixels for each year, and returns the rows of their catalog.
-fn sevir_events(sandbox: &Sandbox, dates: [&[&str]; 2]) -> String {
+/// Writes an event file for each year, and returns the rows of their catalog.
+pub fn sevir_events(sandbox: &Sandbox, dates: [&[&str]; 2], [height, width]: [usize; 2]) -> String {
     let mut rows = String::from("id,file_name,file_index,img_type,time_utc,minute_offsets,proj,pct_missing\n");
     let offsets = Vec::from_iter((0..49).map(|step| (5 * step - 118).to_string())).join(":");
     for (year, dates) in [2018, 2019].into_iter().zip(dates) {
         let name = format!("SEVIR_VIL_STORMEVENTS_{year}_0101_0630.h5");
         let file = create(sandbox, &name);
-        array(&file, "vil", &[dates.len(), 36, 48, 49], |at| (at[0] + at[1] + 2 * at[2] + 2 * at[3]) as u8);
+        array(&file, "vil", &[dates.len(), height, width, 49], |at| (at[0] + at[1] + 2 * at[2] + 2 * at[3]) as u8);
         let id = |index: usize| hdf5::types::FixedAscii::<8>::from_ascii(&format!("S{year}{index}")).unwrap();
         array(&file, "id", &[dates.len()], |at| id(at[0]));
         for (index, date) in dates.iter().enumerate() {
@@ -182,13 +182,14 @@ fn sevir_events(sandbox: &Sandbox, dates: [&[&str]; 2]) -> String {
     rows
 }
 
+const PIXELS: [usize; 2] = [36, 48];
 const DATES: [&[&str]; 2] =
     [&["2018-03-02 10:00:00"; 3], &["2019-01-01 00:00:00", "2019-06-01 00:00:00", "2019-06-13 18:30:00"]];
 
 #[test]
 fn the_sevir_pipeline_runs_with_earthformers_split() {
     let sandbox = Sandbox::new();
-    sandbox.write("CATALOG.csv", sevir_events(&sandbox, DATES));
+    sandbox.write("CATALOG.csv", sevir_events(&sandbox, DATES, PIXELS));
     let read = run_shipped(&sandbox, "sevir");
     assert_state(&read, &[12, 16], |run, step, at, _| {
         (run % 3 + 3 * at[0] + 2 + 2 * (3 * at[1] + 2) + 4 * step) as f32
@@ -206,10 +207,12 @@ fn a_catalog_saved_by_a_spreadsheet_reads_like_a_clean_one_or_names_the_doubt() 
         ingest(&sandbox, path, "").exits(0);
         sandbox.tree("data/runs/p/data")
     };
-    let clean = read(&sevir_events(&sandbox, DATES), "CATALOG.csv");
-    let american = sevir_events(&sandbox, [&["3/2/18 10:00"; 3], &["1/1/19 0:00", "6/1/19 0:00", "6/13/19 18:30"]]);
+    let clean = read(&sevir_events(&sandbox, DATES, PIXELS), "CATALOG.csv");
+    let american =
+        sevir_events(&sandbox, [&["3/2/18 10:00"; 3], &["1/1/19 0:00", "6/1/19 0:00", "6/13/19 18:30"]], PIXELS);
     assert!(read(&format!("\u{feff}{}", american.replace('\n', "\r\n")), "*.h5") == clean);
-    let german = sevir_events(&sandbox, [&["02.03.2018 10:00"; 3], &["01.01.2019", "01.06.2019", "13.06.2019 18:30"]]);
+    let german =
+        sevir_events(&sandbox, [&["02.03.2018 10:00"; 3], &["01.01.2019", "01.06.2019", "13.06.2019 18:30"]], PIXELS);
     assert!(read(&format!("Katalog\n{};;", german.replace(',', ";").replace("0.25", "0,25")), "*.h5") == clean);
 
     sandbox.write("CATALOG.csv", american.replace("6/13/19", "6/12/19"));
