@@ -65,7 +65,8 @@ impl Processor {
         }
         // `new_cuda` would give each thread a stream of its own, and nothing would order their work.
         let device = Device::new_cuda_with_stream(card).with_context(|| format!("cannot open the device `{self}`"))?;
-        cuda::prepare(&device)?;
+        cuda::prepare(&device)
+            .with_context(|| format!("cannot prepare `{self}`: is the build for a newer card or driver?"))?;
         Ok(opened.entry(card).or_insert(device).clone())
     }
 
@@ -121,13 +122,28 @@ mod cuda {
     use anyhow::Result;
     use candle_core::Device;
     use candle_core::cuda::cudarc::driver::{CudaContext, result, sys};
+    use candle_core::cuda::kernels::{AFFINE, BINARY, CAST, FILL, INDEXING, REDUCE, TERNARY, UNARY};
 
     pub fn count() -> Result<usize> {
         Ok(CudaContext::device_count()?.try_into()?)
     }
 
     pub fn prepare(device: &Device) -> Result<()> {
-        let stream = device.as_cuda_device()?.cuda_stream();
+        let device = device.as_cuda_device()?;
+        // Two threads that were first to need a module would each load it, and one copy be unloaded while in use.
+        for (module, kernel) in [
+            (&AFFINE, "affine_f32"),
+            (&BINARY, "badd_f32"),
+            (&CAST, "cast_f32_f64"),
+            (&FILL, "const_set_f32"),
+            (&INDEXING, "is_u32_f32"),
+            (&REDUCE, "fast_sum_f32"),
+            (&TERNARY, "where_u8_f32"),
+            (&UNARY, "ucopy_f32"),
+        ] {
+            device.get_or_load_func(kernel, module)?;
+        }
+        let stream = device.cuda_stream();
         // SAFETY: all of a card's work goes through this one stream, so no event is needed to order it.
         unsafe { stream.context().disable_event_tracking() };
         if stream.context().has_async_alloc() {

@@ -159,8 +159,12 @@ impl Case {
         let weights = start.variables().into_iter().map(|(name, weights)| (name, weights.as_detached_tensor()));
         let parameters = Parameters::from_tensors(weights, DType::F32, device)?;
         let output = (self.output)(&parameters.detached())?;
-        let loss =
-            |_| Ok(((self.output)(&parameters.tracked())? * noise(1, output.dims(), device)?)?.sum_all()?.into());
+        let loss = |_| {
+            Ok(((self.output)(&parameters.tracked())? * noise(1, output.dims(), device)?)?
+                .flatten_all()?
+                .sum_all()?
+                .into())
+        };
         let mut results = vec![numbers(&output)?];
         for gradient in step::gradient(&parameters, 1, 1, loss)?.tensors.values() {
             results.push(numbers(gradient)?);
