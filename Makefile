@@ -15,10 +15,11 @@ SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src)
 CARGO := --release --locked
 BUNDLE := $(abspath $(CARGO_TARGET_DIR))/gpu-check
 TEST_TOOLS := $(FLOWTUNE_TOOLS)/test/bin
+WEB_TOOLS := $(FLOWTUNE_TOOLS)/web/node_modules/.bin
 BENCH_TOOLS := $(FLOWTUNE_TOOLS)/bench/bin
 
 .PHONY: pipeline build test test-slurm lint bench bench-step bench-engine bench-data bench-metrics schemas
-.PHONY: test-examples licences bench-stages
+.PHONY: test-examples licences bench-labels bench-stages
 .PHONY: lint-cuda gpu-check gpu-dry-run
 
 pipeline: $(FOR_DEVICE)
@@ -40,7 +41,7 @@ $(FLOWTUNE_CUDA): $(SOURCES)
 	@touch "$@"
 
 test:
-	@scripts/setup build test
+	@scripts/setup build test browser
 	cargo test $(CARGO)
 	FLOWTUNE="$(FLOWTUNE)" "$(TEST_TOOLS)/pytest" -q tests/python
 
@@ -57,12 +58,14 @@ licences:
 	cargo deny check licenses
 
 lint:
-	@scripts/setup build test
+	@scripts/setup build test web
 	cargo fmt --check
 	cargo clippy $(CARGO) --all-targets -- -D warnings
 	"$(TEST_TOOLS)/ruff" check .
 	"$(TEST_TOOLS)/mypy"
 	"$(TEST_TOOLS)/shellcheck" .ci/run scripts/* tests/*.sh
+	"$(WEB_TOOLS)/biome" lint --error-on-warnings src/label
+	"$(WEB_TOOLS)/tsc" --checkJs --strict --noEmit --target es2022 src/label/page.js
 
 # Type-checks the `cuda` feature with no toolkit. The two overrides keep its empty kernels apart from a real build's.
 lint-cuda:
@@ -89,6 +92,7 @@ bench:
 	$(MAKE) bench-data
 	$(MAKE) bench-metrics
 	$(MAKE) bench-stages
+	$(MAKE) bench-labels
 
 bench-step: $(FLOWTUNE)
 	@scripts/setup bench
@@ -110,6 +114,9 @@ bench-metrics: $(FLOWTUNE)
 bench-stages: $(FLOWTUNE)
 	@scripts/setup bench
 	"$(BENCH_TOOLS)/python" benches/stages.py "$(FLOWTUNE)"
+
+bench-labels: $(FLOWTUNE)
+	python3 benches/labels.py "$(FLOWTUNE)" 50 $(ARGS)
 
 schemas: $(FLOWTUNE)
 	"$(FLOWTUNE)" schema pipeline > schemas/pipeline.json

@@ -4,6 +4,7 @@
 
 pub mod cli;
 
+pub mod label;
 pub mod stages;
 
 pub mod engine;

@@ -6,6 +6,7 @@ mod frame;
 mod history;
 mod init;
 mod inspect;
+mod label;
 mod options;
 mod plan;
 mod predict;
@@ -46,6 +47,8 @@ enum Command {
     Query(query::Query),
     /// Forecast from a saved model
     Predict(predict::Predict),
+    /// Pick the better of two forecasts, on a local page
+    Label(label::Label),
     /// List a pipeline's past runs
     Runs(history::Runs),
     /// Show what differs between two runs, in causes and in results
@@ -94,6 +97,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Show(show) => show.execute(out)?,
         Command::Query(query) => query.execute(out)?,
         Command::Predict(predict) => predict.execute(out)?,
+        Command::Label(label) => label.execute(out)?,
         Command::Runs(runs) => runs.execute(out)?,
         Command::Diff(diff) => diff.execute(out)?,
         Command::Cancel(cancel) => cancel.execute(out)?,

@@ -103,11 +103,13 @@ impl Invalid {
 pub struct Pattern {
     pub key: &'static str,
     pub text: String,
+    /// Whether it may match nothing, as a folder that is yet to be filled.
+    pub optional: bool,
 }
 
 impl Pattern {
     pub fn new(key: &'static str, text: impl Into<String>) -> Pattern {
-        Pattern { key, text: text.into() }
+        Pattern { key, text: text.into(), optional: false }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The checked pipeline: every variant of every stage, with its parameters and files. Past here nothing is misspelt.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -43,6 +43,13 @@ pub struct Stage {
     pub(super) seed: Option<u64>,
     pub(super) sources: Arc<Sources>,
     pub(super) folder: PathBuf,
+}
+
+impl Stage {
+    /// The path that a parameter spells, if it names files.
+    pub fn place_of(&self, key: &str) -> Option<&Path> {
+        self.sources.place_of(key)
+    }
 }
 
 impl Pipeline {

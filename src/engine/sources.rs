@@ -18,6 +18,8 @@ const MAX_FILES: usize = 1_000_000;
 pub struct Sources {
     /// Each pattern, and the folder that it starts from.
     patterns: Vec<(PathBuf, String)>,
+    /// The parameter that holds each pattern, and the path that it spells.
+    places: Vec<(&'static str, PathBuf)>,
     /// The matches, then their companions.
     files: Vec<SourceFile>,
     matches: usize,
@@ -53,7 +55,9 @@ impl Finder {
         let (mut sources, mut companions, mut seen) = (Sources::default(), Vec::new(), HashSet::new());
         for (pattern, bases) in searches {
             let mut add = || -> Result<()> {
-                let (base, files) = first_match(&bases, &pattern.text, kind.external)?;
+                let (base, files) = first_match(&bases, &pattern, kind.external)?;
+                let (root, rest) = start(base, &pattern.text)?;
+                sources.places.push((pattern.key, root.join(rest)));
                 sources.patterns.push((base.into(), pattern.text.clone()));
                 for file in files.into_iter().filter(|file| seen.insert(file.path.clone())) {
                     for path in action.opens(&file.path)? {
@@ -75,12 +79,16 @@ impl Finder {
     }
 }
 
-fn first_match<'a>(bases: &[&'a Path], pattern: &str, hidden: bool) -> Result<(&'a Path, Vec<SourceFile>)> {
+fn first_match<'a>(bases: &[&'a Path], pattern: &Pattern, hidden: bool) -> Result<(&'a Path, Vec<SourceFile>)> {
+    let (optional, pattern) = (pattern.optional, &pattern.text);
     for base in bases {
         let files = expand(base, pattern, hidden)?;
         if !files.is_empty() {
             return Ok((base, files));
         }
+    }
+    if let Some(base) = bases.last().filter(|_| optional) {
+        return Ok((base, Vec::new()));
     }
     let mut folders: Vec<_> = bases.iter().map(|base| base.display().to_string()).collect();
     folders.dedup();
@@ -88,13 +96,18 @@ fn first_match<'a>(bases: &[&'a Path], pattern: &str, hidden: bool) -> Result<(&
     bail!("no file matches `{pattern}`{from}")
 }
 
+/// The folder that a pattern starts from, and the rest of it.
+fn start<'a>(base: &Path, pattern: &'a str) -> Result<(PathBuf, &'a Path)> {
+    Ok(match pattern.strip_prefix("~/") {
+        Some(rest) => (std::env::home_dir().context("there is no home folder for `~`")?, Path::new(rest)),
+        None => (base.to_owned(), Path::new(pattern)),
+    })
+}
+
 /// The files that a path, folder or glob stands for, in natural order. `hidden` takes a folder's dot files too.
 pub fn expand(base: &Path, pattern: &str, hidden: bool) -> Result<Vec<SourceFile>> {
     ensure!(!pattern.is_empty(), "the path is empty");
-    let (mut root, pattern) = match pattern.strip_prefix("~/") {
-        Some(rest) => (std::env::home_dir().context("there is no home folder for `~`")?, Path::new(rest)),
-        None => (base.to_owned(), Path::new(pattern)),
-    };
+    let (mut root, pattern) = start(base, pattern)?;
     let mut pending = vec![root.join(pattern)];
     if pending[0].exists() {
         root = if pending[0].is_dir() { pending[0].clone() } else { pending[0].with_file_name("") };
@@ -138,6 +151,10 @@ fn tell_apart(files: &mut [SourceFile]) {
 impl Sources {
     pub fn matches(&self) -> &[SourceFile] {
         &self.files[..self.matches]
+    }
+
+    pub fn place_of(&self, key: &str) -> Option<&Path> {
+        self.places.iter().find(|place| place.0 == key).map(|place| place.1.as_path())
     }
 
     pub fn all(&self) -> &[SourceFile] {

@@ -38,6 +38,11 @@ impl Axis {
         }
     }
 
+    /// Whether it has coordinates, and they rise.
+    pub fn rises(&self) -> bool {
+        self.coordinates.as_ref().is_some_and(|along| along.first() < along.last())
+    }
+
     /// The distance between neighbouring cells, which spectra and derivatives need to be constant.
     pub fn even_spacing(&self) -> Result<f64> {
         let mean = self.mean_spacing();

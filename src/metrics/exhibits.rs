@@ -60,7 +60,7 @@ pub fn examples(
                 units: channel.units.clone(),
                 shape: shown.iter().map(|axis| kept(axis.size).count()).collect(),
                 extent: shown.iter().map(|axis| axis.mean_spacing() * axis.size as f64).collect(),
-                upward: shown[0].coordinates.as_ref().is_some_and(|along| along.first() < along.last()),
+                upward: shown[0].rises(),
                 values: places.iter().map(|&place| planes[(lead - 1) * channels.len() + index][place]).collect(),
                 ..forecast.clone()
             },

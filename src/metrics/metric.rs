@@ -1,9 +1,12 @@
 //! The list of metrics, as a pipeline file names them, and a set of them made ready for one grid.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::learnt::{Distance, Learnt};
 use super::sequence::Sequence;
 use super::spectrum::SpectrumOptions;
 use super::tally::{Better, Formula, Reading, Slice, Tally, slices};
@@ -95,6 +98,9 @@ named! {
     RegressionEce(ensemble::RegressionEce),
     /// How well the variance and the residual tell each further split from `test`.
     Auroc(shift::Auroc),
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    ScorerDistance(Learnt),
 }
 
 /// From a forecast and its truth, which lack the same cells, to a breakdown for each of the metric's parts.
@@ -150,6 +156,11 @@ impl Metric {
 
     pub fn nrmse_std() -> Self {
         Self { named: Named::NrmseStd(pointwise::NrmseStd {}), label: None, variables: None }
+    }
+
+    /// `scorer` is a digest that tells one scorer from another.
+    pub fn learnt(scorer: String, distance: Arc<Distance>) -> Self {
+        Self { named: Named::ScorerDistance(Learnt { scorer, distance }), label: None, variables: None }
     }
 
     pub fn check(&self) -> Result<()> {

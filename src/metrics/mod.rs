@@ -15,6 +15,7 @@ mod fss;
 #[cfg(test)]
 mod golden;
 mod kinetic_energy;
+mod learnt;
 mod metric;
 mod perceptual;
 #[cfg(test)]

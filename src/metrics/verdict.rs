@@ -14,8 +14,10 @@ pub struct Contest<'a> {
     pub control: Control<'a>,
     /// The best fixed transform of its base.
     pub yardstick: Option<&'a str>,
-    /// The label of the metric that it was tuned for.
-    pub metric: String,
+    /// The label of the metric that it was tuned for, if anything can measure that.
+    pub metric: Option<String>,
+    /// A sentence on what that metric is worth.
+    pub caveat: Option<String>,
     /// The label of the mean squared error.
     pub mse: String,
 }
@@ -27,10 +29,15 @@ impl Contest<'_> {
         let unjudged = |reason: &str| VerdictRow {
             model: (*model).to_owned(),
             split: split.to_owned(),
-            metric: Some(metric.clone()),
+            metric: metric.clone(),
             outcome: "none".to_owned(),
             statement: format!("No verdict on {model}: {reason}."),
             ..VerdictRow::default()
+        };
+        let Some(metric) = metric else {
+            return unjudged(
+                "no built-in metric ranked for it, and it has no scorer of distances to stand in for its judge",
+            );
         };
         let control = match &self.control {
             Control::Fair(control) => *control,
@@ -76,7 +83,8 @@ impl Contest<'_> {
             outcome: outcome.to_owned(),
             statement: format!(
                 "On {split}, {model} {claim} {control}: {metric} {ours} against {theirs} (difference {difference}; {interval}){cost}."
-            ) + &beside.unwrap_or_default(),
+            ) + &beside.unwrap_or_default()
+                + &self.caveat.as_ref().map_or(String::new(), |caveat| format!(" {caveat}")),
             yardstick: self.yardstick.map(str::to_owned),
             ratio: ratio((own, other)),
             mse_ratio,
@@ -110,8 +118,14 @@ mod tests {
         let (low, high) = interval.unzip();
         let (model, reference, metric) = ("t".into(), "c".into(), "m".into());
         let paired = ComparisonRow { model, reference, metric, low, high, blocks: 3, ..ComparisonRow::default() };
-        let contest =
-            Contest { model: "t", control: Control::Fair("c"), yardstick: None, metric: "m".into(), mse: "mse".into() };
+        let contest = Contest {
+            model: "t",
+            control: Control::Fair("c"),
+            yardstick: None,
+            metric: Some("m".into()),
+            caveat: None,
+            mse: "mse".into(),
+        };
         contest.verdict("test", &metrics, &[paired])
     }
 

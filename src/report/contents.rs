@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::tables::{
-    self, BlendRow, CandidateRow, ComparisonRow, ExampleRow, HistoryRow, MetricRow, ModelRow, PreferenceRow,
-    ResidualRow, RobustnessRow, Row, SpectrumRow, StatsRow, VerdictRow, WeightRow, WindowRow,
+    self, AgreementRow, BlendRow, CandidateRow, ComparisonRow, ExampleRow, HistoryRow, MetricRow, ModelRow,
+    PreferenceRow, ResidualRow, RobustnessRow, Row, SpectrumRow, StatsRow, VerdictRow, WeightRow, WindowRow,
 };
 
 pub const TRUTH: &str = "truth";
@@ -19,6 +19,7 @@ pub struct Contents {
     pub(super) models: Vec<Model>,
     pub(super) scorers: Vec<Scorer>,
     pub(super) preferences: Vec<(String, Vec<PreferenceRow>)>,
+    pub(super) agreement: Vec<(String, Vec<AgreementRow>)>,
     pub(super) candidates: Vec<(String, Vec<CandidateRow>)>,
     pub(super) stats: Vec<(String, Vec<StatsRow>)>,
     pub(super) windows: Vec<(String, Vec<WindowRow>)>,
@@ -76,7 +77,10 @@ impl Contents {
                 residuals: rows(folder)?,
             }),
             "scorer" => self.scorers.push(Scorer { name, history: rows(folder)?, weights: rows(folder)? }),
-            "preferences" => self.preferences.push((name, rows(folder)?)),
+            "preferences" => {
+                self.agreement.push((name.clone(), rows(folder)?));
+                self.preferences.push((name, rows(folder)?));
+            }
             "candidates" => self.candidates.push((name, rows(folder)?)),
             "fields" => self.stats.push((name, rows(folder)?)),
             "windows" => self.windows.push((name, rows(folder)?)),

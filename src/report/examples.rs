@@ -10,7 +10,7 @@ use super::cast::{self, Cast};
 use super::chart::{Chart, Mark, Series};
 use super::contents::{Evaluation, PERSISTENCE, TRUTH, distinct, ranked_splits};
 use super::number;
-use super::picture::ColourScale;
+use super::picture::{ColourScale, aspect};
 use crate::tables::ExampleRow;
 
 /// How many strips show before the reader asks for more, and the most in all.
@@ -91,17 +91,6 @@ fn compared(evaluation: &Evaluation) -> Vec<&str> {
     models
 }
 
-/// Width over height: the domain's where it is known, else that of square cells.
-fn aspect(row: &ExampleRow) -> f64 {
-    let domain = if let [height, width] = row.extent[..] { (width / height).abs() } else { f64::NAN };
-    // Axes in different units can give any ratio, and a sliver would show nothing.
-    if (1.0 / 32.0..=32.0).contains(&domain) {
-        domain
-    } else {
-        (row.shape[1] as f64 / row.shape[0] as f64).clamp(1.0 / 32.0, 32.0)
-    }
-}
-
 /// The rows and the columns between the first and the last that any truth of this shape has data in.
 fn covered(truths: &[&ExampleRow], shape: &[usize]) -> [Range<usize>; 2] {
     let cells = truths.iter().filter(|row| row.shape == shape).flat_map(|row| row.values.iter().enumerate());
@@ -125,7 +114,7 @@ fn cropped(row: &ExampleRow, kept: &[Range<usize>; 2]) -> ExampleRow {
 
 /// The first panel is the truth.
 fn pictures(panels: &[ExampleRow], scale: &ColourScale, caption: Markup, cast: &Cast) -> Result<Markup> {
-    let aspect = aspect(&panels[0]);
+    let aspect = aspect(&panels[0].shape, &panels[0].extent);
     let shown: Vec<_> = panels.iter().map(|panel| &panel.values[..]).collect();
     Ok(html! {
         figure.strip {
@@ -170,6 +159,6 @@ mod tests {
         let truth = ExampleRow { shape: vec![4, 5], extent: vec![4.0, 10.0], values, ..ExampleRow::default() };
         let cut = cropped(&truth, &covered(&[&truth], &truth.shape));
         assert_eq!(format!("{:?}", cut.values), "[1.0, NaN, 2.0, NaN, 3.0, NaN]");
-        assert_eq!((aspect(&cut), cut.shape), (3.0, vec![2, 3]));
+        assert_eq!((aspect(&cut.shape, &cut.extent), cut.shape), (3.0, vec![2, 3]));
     }
 }

@@ -25,6 +25,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use cast::Cast;
 pub use contents::Contents;
 use contents::Evaluation;
+pub use number::significant;
+pub use picture::{ColourScale, aspect};
 
 /// How many evaluations get pictures and curves. Further ones get their tables alone.
 const ILLUSTRATED: usize = 3;

@@ -13,6 +13,17 @@ const MOST_PIXELS: usize = 256 * 256;
 /// The share of the truth that may lie beyond each end of a scale, so that a few peaks do not wash out the rest.
 const TAIL: f64 = 0.001;
 
+/// Width over height: the domain's where it is known, else that of square cells.
+pub fn aspect(shape: &[usize], extent: &[f64]) -> f64 {
+    let domain = if let [height, width] = extent[..] { (width / height).abs() } else { f64::NAN };
+    // Axes in different units can give any ratio, and a sliver would show nothing.
+    if (1.0 / 32.0..=32.0).contains(&domain) {
+        domain
+    } else {
+        (shape[1] as f64 / shape[0] as f64).clamp(1.0 / 32.0, 32.0)
+    }
+}
+
 pub struct ColourScale {
     low: f64,
     high: f64,

@@ -9,6 +9,7 @@ use super::chart::Chart;
 use super::contents::{Contents, Scorer, distinct};
 use super::markup::{self, row};
 use super::{number, training};
+use crate::tables::PreferenceRow;
 
 const OPEN_SCORERS: usize = 2;
 const MOST_WEIGHTS: usize = 8;
@@ -25,7 +26,7 @@ pub fn section(contents: &Contents) -> Result<Option<Markup>> {
     }
     let more = markup::joined(more.iter().map(|scorer| Some(weights(scorer, None))));
     parts.push(more.map(|more| html! { details { summary { "The other scorers" } (more) } }));
-    Ok(markup::joined(parts.into_iter().chain([preferences(contents), candidates(contents)])))
+    Ok(markup::joined(parts.into_iter().chain([preferences(contents), agreement(contents), candidates(contents)])))
 }
 
 fn percent(share: f64) -> String {
@@ -85,11 +86,15 @@ fn in_words(family: &str) -> &str {
     }
 }
 
+fn judge_of(row: &PreferenceRow) -> (&str, Option<&str>) {
+    (&row.source, row.judge.as_deref().or(row.metric.as_deref()))
+}
+
 fn preferences(contents: &Contents) -> Option<Markup> {
     let mut rows = Vec::new();
     for (name, table) in &contents.preferences {
-        for judge in distinct(table.iter().map(|row| (&*row.source, row.metric.as_deref()))) {
-            let judged: Vec<_> = table.iter().filter(|row| (&*row.source, row.metric.as_deref()) == judge).collect();
+        for judge in distinct(table.iter().map(judge_of)) {
+            let judged: Vec<_> = table.iter().filter(|row| judge_of(row) == judge).collect();
             let scores: Vec<_> = judged
                 .iter()
                 .filter_map(|row| number::finite(row.winner_score).zip(number::finite(row.loser_score)))
@@ -97,12 +102,37 @@ fn preferences(contents: &Contents) -> Option<Markup> {
             let mean = |side: fn(&(f64, f64)) -> f64| {
                 number::value(scores.iter().map(side).sum::<f64>() / scores.len() as f64)
             };
-            let judge = if judge.0 == "human" { "a person" } else { judge.1.unwrap_or(judge.0) };
-            rows.push(row![name, judge, number::count(judged.len()), mean(|pair| pair.0), mean(|pair| pair.1)]);
+            rows.push(row![
+                name,
+                judge.1.unwrap_or(judge.0),
+                number::count(judged.len()),
+                mean(|pair| pair.0),
+                mean(|pair| pair.1)
+            ]);
         }
     }
     let headings = ["stage", "judged by", "pairs", "winners' mean", "losers' mean"];
     (!rows.is_empty()).then(|| html! { h3 { "Pairs" } div.narrow { (markup::table(&headings, 2, rows)) } })
+}
+
+fn agreement(contents: &Contents) -> Option<Markup> {
+    let share =
+        |share: Option<f64>| share.map_or(number::UNDEFINED.to_owned(), |share| format!("{:.0}%", 100.0 * share));
+    let mut rows = Vec::new();
+    for (name, table) in &contents.agreement {
+        rows.extend(table.iter().map(|row| {
+            let agreement = html! { (share(row.agreement)) small { (share(row.low)) " to " (share(row.high)) } };
+            row![name, row.judge, row.other, number::count(row.decided), agreement, number::significant(row.kappa, 2)]
+        }));
+    }
+    let headings = ["stage", "judge", "and", "pairs that both decided", "same side", "kappa"];
+    (!rows.is_empty()).then(|| {
+        html! {
+            h3 { "How far the judges agree" }
+            div.narrow { (markup::table(&headings, 3, rows)) }
+            p.note { "Chance gives 50%, and a kappa of 0. A name in brackets is a metric's." }
+        }
+    })
 }
 
 fn candidates(contents: &Contents) -> Option<Markup> {

@@ -144,6 +144,10 @@ impl Kind for Dpo {
         let metric = pairs::load_metric(preferences(job)?.path())?;
         let metric = metric.map(|metric| weights::inherited(job, &metric)).transpose()?;
         self.tune(job, &model, &windows, metric.as_ref())?;
+        if let (None, Ok(fitted)) = (&metric, job.input("scorer")) {
+            // It stands in for the judge when the model is evaluated.
+            Scorer::open(fitted.path())?.iter().try_for_each(|scorer| scorer.save(job.out()))?;
+        }
         let steps = if self.objective == Objective::Transform { 0 } else { self.steps };
         let training = Training {
             tuned_for: metric.map(serde_json::to_value).transpose()?,

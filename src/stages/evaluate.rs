@@ -13,10 +13,11 @@ use super::{needs, weights};
 use crate::engine::{Invalid, Job, Kind, Need, Pattern};
 use crate::fields::{Sample, TEST, TRAIN, UNLABELLED, VALIDATION, Windows};
 use crate::metrics::{Contest, Evaluation, Metric, TRUTH, figure};
-use crate::models::{Network, Persistence};
+use crate::models::{Method, Network, Persistence};
 use crate::tables::{self, MetricRow, RobustnessRow, WindowRow};
 use crate::tune::contender::Contender;
 use crate::tune::guide::Guided;
+use crate::tune::stand_in::StandIn;
 
 /// Lines of the closing summary; a sweep has more to say than belongs there.
 const MOST_SUMMARISED: usize = 6;
@@ -99,16 +100,22 @@ impl Kind for Evaluate {
         let mse = Metric::mse().label_among(&mut metrics);
         let mut contests = Vec::new();
         for entrant in &entrants {
-            if let Some(metric) = &entrant.training.tuned_for {
-                let metric = weights::inherited(job, &Metric::deserialize(metric)?)?.label_among(&mut metrics);
-                contests.extend((!entrant.training.is_fixed_transform()).then(|| Contest {
-                    model: entrant.input.name(),
-                    control: entrant.control(&entrants),
-                    yardstick: entrant.yardstick(&entrants),
-                    metric,
-                    mse: mse.clone(),
-                }));
-            }
+            let (metric, caveat) = match &entrant.training.tuned_for {
+                Some(metric) => (Some(weights::inherited(job, &Metric::deserialize(metric)?)?), None),
+                None if entrant.training.method == Method::Dpo => {
+                    StandIn::open(entrant.input.path())?.map(|one| (one.metric, one.caveat)).unzip()
+                }
+                None => continue,
+            };
+            let metric = metric.map(|metric| metric.label_among(&mut metrics));
+            contests.extend((!entrant.training.is_fixed_transform()).then(|| Contest {
+                model: entrant.input.name(),
+                control: entrant.control(&entrants),
+                yardstick: entrant.yardstick(&entrants),
+                metric,
+                caveat,
+                mse: mse.clone(),
+            }));
         }
 
         let networks = entrants.iter().map(|one| one.model.forecaster()).collect::<Result<Vec<_>>>()?;

@@ -62,6 +62,9 @@ impl Kind for Fit {
             Form::Distances => {
                 let Fitted { scorer, weights, history, agreement } = Scorer::fit(&choices, schedule, &device, job)?;
                 scorer.save(job.out()).and(tables::write(job.out(), weights))?;
+                let labelled = choices.rows.iter().any(|row| row.judge.is_some());
+                let lines = scorer.held_out.iter().map(|held_out| format!("The scorer {held_out}."));
+                lines.for_each(|line| if labelled { job.summary(line) } else { job.log(line) });
                 (history, agreement)
             }
         };

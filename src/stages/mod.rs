@@ -9,6 +9,7 @@ pub mod evaluate;
 pub mod fit;
 pub mod import;
 pub mod ingest;
+mod labels;
 mod named;
 mod needs;
 mod own_scores;

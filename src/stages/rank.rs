@@ -1,4 +1,4 @@
-//! The `rank` stage: a metric and filters choose between candidates.
+//! The `rank` stage: a metric, filters or people choose between candidates.
 
 use std::ops::RangeInclusive;
 
@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{at, require};
+use super::checks::{at, require, within};
 use super::named::Named;
 use super::own_scores::OwnScores;
-use super::{needs, weights};
+use super::{labels, needs, weights};
 use crate::engine::{Invalid, Job, Kind, Need, Pattern};
 use crate::fields::Windows;
 use crate::metrics::{Metric, figure, judges};
@@ -19,7 +19,10 @@ use crate::tune::candidates::Candidates;
 use crate::tune::jury::Jury;
 use crate::tune::pairs::{self, Pairing, Rules, Standing};
 
-/// Scores every candidate, and prefers the better ones of each group.
+/// The key that names the folder of people's choices.
+pub const LABELS: &str = "labels";
+
+/// Prefers the better candidates of each group: by their scores, by people's choices, or by both.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Rank {
@@ -30,6 +33,10 @@ pub struct Rank {
     /// A candidate that fails one loses to a candidate that passes all.
     filters: Vec<Filter>,
     pairing: Pairing,
+    /// The folder that `flowtune label` keeps people's choices in. CSV files of choices go there too.
+    labels: Option<String>,
+    /// Where a metric or filters judge too, the share of all the weight that the labels get at least. By default 0.5.
+    label_share: Option<f64>,
     /// A folder with the `model.safetensors` of the metric `perceptual`, in place of the one from Hugging Face.
     weights: Option<String>,
 }
@@ -63,14 +70,20 @@ impl Kind for Rank {
     const REFERS: &'static [&'static str] = &["candidates"];
     const NEEDS: &'static [Need] = &[Need::one("windows"), Need::one("candidates"), Need::optional("files")];
 
+    fn fill_in(&mut self, _: &[&str]) {
+        self.label_share = self.label_share.or(self.labels.as_ref().map(|_| 0.5));
+    }
+
     fn check(&self, needs: &[&str]) -> Result<(), Invalid> {
         let (command, scores) = (needs.contains(&"files"), self.scores.is_some());
         let example = "{ column = \"score\", better = \"lower\" }";
         require("scores", scores || !command, format_args!("must say how to read the command's table, as {example}"))?;
         require("scores", command || !scores, "needs the `command` stage that writes them in `needs`")?;
         require("scores", !scores || self.metric.is_none(), "takes the place of `metric`: give one of them")?;
-        let judged = self.metric.is_some() || scores || !self.filters.is_empty();
-        require("metric", judged, "is missing: give it, or `scores` or `filters`")?;
+        let judged = self.has_rules() || self.labels.is_some();
+        require("metric", judged, "is missing: give it, or `labels`, `scores` or `filters`")?;
+        require("label_share", self.label_share.is_none() || self.labels.is_some(), "needs `labels`")?;
+        self.label_share.into_iter().try_for_each(|share| within("label_share", share, 0.0..=0.95))?;
         self.metric.iter().try_for_each(|metric| at("metric", metric.0.check_ranks()))?;
         let listed = self.metric.iter().chain(self.filters.iter().map(|filter| &filter.metric));
         weights::check(self.weights.as_deref(), &listed.map(|metric| metric.0.clone()).collect::<Vec<_>>())?;
@@ -79,7 +92,8 @@ impl Kind for Rank {
     }
 
     fn files(&self) -> Vec<Pattern> {
-        weights::files(self.weights.as_deref())
+        let labels = self.labels.iter().map(|folder| Pattern { optional: true, ..Pattern::new(LABELS, folder) });
+        labels.chain(weights::files(self.weights.as_deref())).collect()
     }
 
     fn run(&self, job: &Job) -> Result<()> {
@@ -87,12 +101,28 @@ impl Kind for Rank {
         let metric = self.metric.as_ref().map(|metric| weights::listed(job, &metric.0)).transpose()?;
         let filters = self.filters.iter().map(|filter| Ok((weights::listed(job, &filter.metric.0)?, filter.passing())));
         let jury = Jury::new(metric.clone(), filters.collect::<Result<_>>()?, &windows.task);
-        tables::write(job.out(), self.by_scores(job, jury.as_ref(), &windows, &candidates)?)?;
+        let (mut chosen, mut ranked) = (Vec::new(), Vec::new());
+        if self.labels.is_some() {
+            chosen = labels::preferences(job, &windows, jury.as_ref())?;
+        }
+        if self.has_rules() {
+            ranked = self.by_scores(job, jury.as_ref(), &windows, &candidates)?;
+        }
+        if let Some(share) = self.label_share.filter(|_| self.has_rules()) {
+            let weight = (share / (1.0 - share) * ranked.len() as f64 / chosen.len() as f64).ceil().max(1.0) as usize;
+            chosen.iter_mut().for_each(|row| row.weight = Some(weight));
+            job.log(format!("each label counts {weight} times"));
+        }
+        tables::write(job.out(), ranked.into_iter().chain(chosen))?;
         metric.iter().try_for_each(|metric| pairs::save_metric(job.out(), metric))
     }
 }
 
 impl Rank {
+    fn has_rules(&self) -> bool {
+        self.metric.is_some() || self.scores.is_some() || !self.filters.is_empty()
+    }
+
     /// Writes `scores`, and gives the preferences that follow from them.
     fn by_scores(
         &self,

@@ -12,7 +12,9 @@ pub use data::{FrameRow, StatsRow, WindowRow};
 pub use evidence::{ComparisonRow, ExampleRow, MetricRow, ModelRow, RobustnessRow, ScoreRow, SpectrumRow, VerdictRow};
 pub use file::{Writer, path, read, write};
 pub use row::Row;
-pub use tuning::{BlendRow, CandidateRow, HistoryRow, ImportedRow, PreferenceRow, ResidualRow, WeightRow};
+pub use tuning::{
+    AgreementRow, BlendRow, CandidateRow, HistoryRow, ImportedRow, PreferenceRow, ResidualRow, WeightRow,
+};
 
 /// Every table and column, as JSON Schema.
 pub fn describe() -> serde_json::Value {
@@ -25,6 +27,7 @@ pub fn describe() -> serde_json::Value {
         row::describe::<CandidateRow>(),
         row::describe::<ScoreRow>(),
         row::describe::<PreferenceRow>(),
+        row::describe::<AgreementRow>(),
         row::describe::<WeightRow>(),
         row::describe::<BlendRow>(),
         row::describe::<ResidualRow>(),

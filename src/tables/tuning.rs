@@ -63,14 +63,14 @@ table! {
 }
 
 table! {
-    /// A row per comparison of two candidates. Ties are left out.
+    /// A row per comparison of two forecasts. Ties are left out.
     PreferenceRow("preferences") {
         /// The window that both forecast.
         window: i64,
-        /// The better candidate.
-        winner: usize,
-        /// The worse candidate.
-        loser: usize,
+        /// The better candidate; null for a person's choice, which keeps its own forecasts.
+        winner: Option<usize>,
+        /// The worse candidate; null for a person's choice.
+        loser: Option<usize>,
         /// `metric` or `human`.
         source: String,
         /// The metric that judged.
@@ -79,6 +79,36 @@ table! {
         winner_score: Option<f64>,
         /// The loser's value of that metric.
         loser_score: Option<f64>,
+        /// The person who chose.
+        judge: Option<String>,
+        /// What they saw: the file `pairs/<pair>.pair`.
+        pair: Option<String>,
+        /// The side that they chose: `left` or `right`.
+        chosen: Option<String>,
+        /// How many times their choice counts, where it is mixed with a metric's. Null is once.
+        weight: Option<usize>,
+    }
+}
+
+table! {
+    /// A row per two judges who saw the same pairs. A metric among them has its name in brackets.
+    AgreementRow("agreement") {
+        /// One judge.
+        judge: String,
+        /// The other.
+        other: String,
+        /// The pairs that both judged.
+        pairs: usize,
+        /// Those of them that neither called a tie.
+        decided: usize,
+        /// The share of those on which they chose the same side. Chance is a half.
+        agreement: Option<f64>,
+        /// The lower end of its 95% interval, by Wilson's method.
+        low: Option<f64>,
+        /// The upper end.
+        high: Option<f64>,
+        /// Cohen's kappa over left, right and tie: 0 is chance, and 1 full agreement.
+        kappa: Option<f64>,
     }
 }
 

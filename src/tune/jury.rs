@@ -2,9 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use anyhow::Result;
+
 use crate::fields::Task;
 use crate::metrics::{Judge, Metric, Panel, Sequence};
 use crate::tables::ScoreRow;
+use crate::tune::labels::{Label, Pair, Pick};
 use crate::tune::pairs::{Rules, Standing};
 
 pub struct Jury<'a> {
@@ -35,5 +38,18 @@ impl<'a> Jury<'a> {
             metric: self.rules.metric.as_ref().and_then(|(label, _)| value(label)),
         };
         (standing, scores)
+    }
+
+    /// What the rules choose on a pair that a person judged.
+    pub fn label(&self, pair: &Pair) -> Result<Label> {
+        let (judge, which) = (self.panel.judge(&pair.setting.geometry)?, ScoreRow::default());
+        let [left, right] = [&pair.left, &pair.right].map(|side| self.score(&judge, side, &pair.truth, &which).0);
+        let pick = match (self.rules.beats(&left, &right), self.rules.beats(&right, &left)) {
+            (Some(_), _) => Pick::Left,
+            (_, Some(_)) => Pick::Right,
+            _ => Pick::Tie,
+        };
+        let name = self.rules.metric.as_ref().map_or("filters", |(name, _)| name);
+        Ok(Label { judge: format!("[{name}]"), pair: pair.id.clone(), pick })
     }
 }

@@ -92,12 +92,13 @@ impl Rules {
             let (name, [winner_score, loser_score]) = self.beats(&standings[winner], &standings[loser])?;
             Some(PreferenceRow {
                 window: candidates[winner].window,
-                winner,
-                loser,
+                winner: Some(winner),
+                loser: Some(loser),
                 source: "metric".to_owned(),
                 metric: Some(name.to_owned()),
                 winner_score,
                 loser_score,
+                ..PreferenceRow::default()
             })
         };
         let mut preferences = Vec::new();
@@ -147,7 +148,7 @@ mod tests {
         let standings: Vec<_> =
             values.iter().map(|&(filter, metric)| Standing { filters: vec![Some(filter)], metric }).collect();
         let found = rules.preferences(&candidates, &standings, pairing).unwrap();
-        found.iter().map(|row| (row.winner, row.loser)).collect()
+        found.iter().map(|row| (row.winner.unwrap(), row.loser.unwrap())).collect()
     }
 
     #[test]

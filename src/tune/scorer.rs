@@ -8,7 +8,7 @@ use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::fields::{Masked, Windows, spread};
+use crate::fields::{Channel, Masked, Task, Windows, spread};
 use crate::tables::{HistoryRow, WeightRow};
 use crate::tensor::{Init, Parameters, resident};
 use crate::train::fit::{Objective, Schedule, Supervisor, fit};
@@ -17,6 +17,7 @@ use crate::tune::bradley_terry;
 use crate::tune::choices::{Choice, Choices};
 use crate::tune::distances::{Distances, QUANTILES};
 use crate::tune::dpo::Score;
+use crate::tune::held_out::HeldOut;
 
 const SCORER_FILE: &str = "scorer.json";
 const WEIGHTS: &str = "weights";
@@ -31,6 +32,7 @@ pub struct Scorer {
     distances: Distances,
     /// For each family.
     weights: Vec<Vec<f64>>,
+    pub held_out: Option<HeldOut>,
 }
 
 pub struct Fitted {
@@ -43,21 +45,14 @@ pub struct Fitted {
 
 impl Scorer {
     pub fn fit(choices: &Choices, schedule: Schedule, device: &Device, supervisor: &dyn Supervisor) -> Result<Fitted> {
-        let task = &choices.windows.task;
-        let axes = task.geometry.axes()?.iter().map(|axis| axis.name.clone()).collect();
-        let distances = Distances::new(task.state.clone(), axes, thresholds(choices)?);
+        let distances = distances(&choices.windows.task, choices.len(), |index| Ok(choices.get(index)?.truth))?;
         let each = (0..choices.len()).into_par_iter().map(|index| gaps(&distances, choices.get(index)?, device));
         let gaps = Tensor::stack(&each.collect::<Result<Vec<_>>>()?, 0)?;
-        // A distance that never differs within a pair is rounding, which must not be scaled up into evidence.
-        let sizes = gaps.sqr()?.mean(0)?.sqrt()?.maximum(1e-4)?;
+        let weighing = Weighing::fit(&gaps, schedule, supervisor)?;
+        let windows: Vec<_> = choices.rows.iter().map(|row| row.window).collect();
+        let (margins, held_out) = (weighing.margins(&gaps)?, HeldOut::measure(&gaps, &windows, &choices.telling())?);
 
-        let parameters = Parameters::new(0, device);
-        let weights = parameters.tracked().get(WEIGHTS, sizes.dims(), Init::Constant(0.0))?;
-        let mut objective = BradleyTerry { parameters: &parameters, weights, gaps: gaps.broadcast_div(&sizes)? };
-        let history = fit(&parameters, &mut objective, schedule, supervisor)?;
-        let margins = objective.margins()?.to_vec1::<f32>()?;
-
-        let (scaled, sizes) = (objective.weights.to_vec1::<f32>()?, sizes.to_vec1::<f32>()?);
+        let (scaled, sizes) = (weighing.weights.to_vec1::<f32>()?, weighing.sizes.to_vec1::<f32>()?);
         let total = scaled.iter().sum::<f32>().max(f32::MIN_POSITIVE);
         let mut families: Vec<_> = Distances::families().map(|family| distances.describe(family)).collect();
         for (row, (weight, size)) in families.iter_mut().flatten().zip(scaled.iter().zip(sizes)) {
@@ -65,9 +60,9 @@ impl Scorer {
         }
         let weights = families.iter().map(|rows| rows.iter().map(|row| row.weight).collect()).collect();
         Ok(Fitted {
-            scorer: Self { distances, weights },
+            scorer: Self { distances, weights, held_out },
             weights: families.concat(),
-            history,
+            history: weighing.history,
             agreement: bradley_terry::agreement(&margins),
         })
     }
@@ -76,9 +71,23 @@ impl Scorer {
         std::fs::write(folder.join(SCORER_FILE), serde_json::to_vec_pretty(self)?).context("cannot write scorer.json")
     }
 
+    /// `None` if the folder holds no scorer of this kind.
+    pub fn open(folder: &Path) -> Result<Option<Self>> {
+        let file = folder.join(SCORER_FILE);
+        file.try_exists()?.then(|| Ok(serde_json::from_slice(&std::fs::read(file)?)?)).transpose()
+    }
+
+    pub fn channels(&self) -> &[Channel] {
+        &self.distances.channels
+    }
+
+    pub fn total_weight(&self) -> f64 {
+        self.weights.iter().flatten().sum()
+    }
+
     /// Refuses a scorer that was fitted in other units than those of `windows`.
     pub fn load(folder: &Path, windows: &Windows) -> Result<Self> {
-        let scorer: Self = serde_json::from_slice(&std::fs::read(folder.join(SCORER_FILE))?)?;
+        let scorer = Self::open(folder)?.context("there is no scorer.json")?;
         ensure!(
             scorer.distances.channels == windows.task.state,
             "the scorer was fitted on other windows than those in `needs`"
@@ -101,17 +110,19 @@ impl Score for Scorer {
 }
 
 /// How much further from the truth the loser is than the winner, by each distance.
-fn gaps(distances: &Distances, choice: Choice, device: &Device) -> Result<Tensor> {
+pub fn gaps(distances: &Distances, choice: Choice, device: &Device) -> Result<Tensor> {
     let (pair, truth) = choice.tensors(&distances.channels, device)?;
     let measured = Distances::families().map(|family| distances.measure(family, &pair, &truth));
     let measured = Tensor::cat(&measured.collect::<Result<Vec<_>>>()?, 1)?;
     Ok((measured.get(1)? - measured.get(0)?)?)
 }
 
-fn thresholds(choices: &Choices) -> Result<[f64; 4]> {
-    let (mut sizes, channels) = (Vec::new(), &choices.windows.task.state);
-    for index in spread(choices.len(), SAMPLED.0) {
-        let truth = choices.get(index)?.truth;
+/// With the thresholds of events taken from some of `count` truths.
+pub fn distances(task: &Task, count: usize, truth: impl Fn(usize) -> Result<Vec<f32>>) -> Result<Distances> {
+    let axes = task.geometry.axes()?.iter().map(|axis| axis.name.clone()).collect();
+    let (mut sizes, channels) = (Vec::new(), &task.state);
+    for index in spread(count, SAMPLED.0) {
+        let truth = truth(index)?;
         let normalised =
             truth.iter().zip(channels.iter().cycle()).map(|(&value, channel)| channel.normalise(value).abs());
         // Rain is mostly dry, and its quantiles would otherwise all be zero.
@@ -119,9 +130,34 @@ fn thresholds(choices: &Choices) -> Result<[f64; 4]> {
         sizes.extend(wet.iter().step_by((wet.len() / SAMPLED.1) | 1));
     }
     sizes.sort_by(f32::total_cmp);
-    Ok(QUANTILES.map(|share| {
+    let quantile = |share: f64| {
         sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(LEAST_THRESHOLD))
-    }))
+    };
+    Ok(Distances::new(channels.clone(), axes, QUANTILES.map(quantile)))
+}
+
+/// Weights for the distances, each of which is first divided by its size.
+pub struct Weighing {
+    weights: Tensor,
+    sizes: Tensor,
+    history: Vec<HistoryRow>,
+}
+
+impl Weighing {
+    /// `gaps` is `[choices, distances]`.
+    pub fn fit(gaps: &Tensor, schedule: Schedule, supervisor: &dyn Supervisor) -> Result<Self> {
+        // A distance that never differs within a pair is rounding, which must not be scaled up into evidence.
+        let sizes = gaps.sqr()?.mean(0)?.sqrt()?.maximum(1e-4)?;
+        let parameters = Parameters::new(0, gaps.device());
+        let weights = parameters.tracked().get(WEIGHTS, sizes.dims(), Init::Constant(0.0))?;
+        let mut objective = BradleyTerry { parameters: &parameters, weights, gaps: gaps.broadcast_div(&sizes)? };
+        let history = fit(&parameters, &mut objective, schedule, supervisor)?;
+        Ok(Self { weights: objective.weights.detach(), sizes, history })
+    }
+
+    pub fn margins(&self, gaps: &Tensor) -> Result<Vec<f32>> {
+        Ok(gaps.broadcast_div(&self.sizes)?.broadcast_mul(&self.weights)?.sum(1)?.to_vec1()?)
+    }
 }
 
 /// −log σ(S(winner) − S(loser)), averaged over n preferences, with an L1 penalty of 2/n.

@@ -9,7 +9,7 @@ const ROWS: &[&[&str]] = &[
     &["models", "metrics", "physics", "formats"],
     &["train"],
     &["engine", "tune", "report"],
-    &["stages"],
+    &["stages", "label"],
     &["cli"],
 ];
 

@@ -17,6 +17,7 @@ mod engine_upkeep;
 mod formats;
 mod import;
 mod init;
+mod labels;
 mod layers;
 mod paper;
 mod particles;

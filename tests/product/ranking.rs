@@ -21,8 +21,10 @@ fn sandbox(stages: &str) -> Sandbox {
 }
 
 fn preferred(sandbox: &Sandbox) -> Vec<(usize, usize)> {
-    let mut pairs: Vec<_> =
-        table::<PreferenceRow>(sandbox, "own/pairs").iter().map(|row| (row.winner, row.loser)).collect();
+    let mut pairs: Vec<_> = table::<PreferenceRow>(sandbox, "own/pairs")
+        .iter()
+        .map(|row| (row.winner.unwrap(), row.loser.unwrap()))
+        .collect();
     pairs.sort_unstable();
     pairs
 }
