@@ -23,9 +23,6 @@ const SCORER_FILE: &str = "scorer.json";
 const WEIGHTS: &str = "weights";
 /// Windows, and cells of each, that the thresholds of events are taken from.
 const SAMPLED: (usize, usize) = (64, 1 << 14);
-/// In standard deviations. An event's slope is one over its threshold, so that of a faint haze would drown every other
-/// gradient.
-const LEAST_THRESHOLD: f64 = 0.1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Scorer {
@@ -130,9 +127,8 @@ pub fn distances(task: &Task, count: usize, truth: impl Fn(usize) -> Result<Vec<
         sizes.extend(wet.iter().step_by((wet.len() / SAMPLED.1) | 1));
     }
     sizes.sort_by(f32::total_cmp);
-    let quantile = |share: f64| {
-        sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(LEAST_THRESHOLD))
-    };
+    let quantile =
+        |share: f64| sizes.get((share * sizes.len() as f64) as usize).map_or(1.0, |&size| f64::from(size).max(1e-3));
     Ok(Distances::new(channels.clone(), axes, QUANTILES.map(quantile)))
 }
 
