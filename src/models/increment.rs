@@ -1,7 +1,8 @@
 //! From a backbone's output to a forecast: the last frame plus a change, kept within bounds.
 
 use anyhow::Result;
-use candle_core::{D, Tensor};
+use candle_core::backend::BackendStorage;
+use candle_core::{CpuStorage, CudaStorage, CustomOp1, D, Layout, Shape, Tensor};
 
 use crate::fields::{Channel, Task};
 use crate::models::{Frames, roles};
@@ -19,8 +20,9 @@ pub fn advance(task: &Task, history: &Tensor, change: &Tensor) -> Result<Tensor>
     )
 }
 
-/// Clamps normalised values to their channels' bounds. The gradient passes as if nothing were clamped: a forecast of
-/// rain that is below zero must still feel the rain that it misses.
+/// Clamps normalised values to their channels' bounds. A clamped value keeps a gradient that would bring it back: a
+/// forecast of rain that is below zero must still feel the rain that it misses. It loses one that would take it further
+/// out, which nothing would ever satisfy.
 pub fn bound(channels: &[Channel], forecast: &Tensor) -> Result<Tensor> {
     if channels.iter().all(|channel| channel.bounds == Default::default()) {
         return Ok(forecast.clone());
@@ -90,7 +92,8 @@ impl Op for Bound {
         let clamped = fixed
             .broadcast_maximum(&resident::like(&self.low, &fixed)?)?
             .broadcast_minimum(&resident::like(&self.high, &fixed)?)?;
-        Ok((clamped + (&inputs[0] - fixed)?)?)
+        let inward = Inward { excess: (&fixed - &clamped)? };
+        Ok((clamped + (&inputs[0] - fixed)?.apply_op1(inward)?)?)
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
@@ -109,8 +112,39 @@ impl Op for Bound {
         (values, ())
     }
 
-    fn backward(&self, _: &[&[f32]], _: &(), gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+    fn backward(&self, inputs: &[&[f32]], _: &(), mut gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
+        let width = self.low.len();
+        for (slopes, values) in gradient.chunks_exact_mut(width).zip(inputs[0].chunks_exact(width)) {
+            for ((slope, value), (low, high)) in slopes.iter_mut().zip(values).zip(self.low.iter().zip(&self.high)) {
+                let outward = (value < low) & (*slope > 0.0) | (value > high) & (*slope < 0.0);
+                *slope = if outward { 0.0 } else { *slope };
+            }
+        }
         vec![gradient]
+    }
+}
+
+/// Copies a tensor that fills its storage, and drops the slopes whose descent would enlarge `excess`.
+struct Inward {
+    excess: Tensor,
+}
+
+impl CustomOp1 for Inward {
+    fn name(&self) -> &'static str {
+        "inward"
+    }
+
+    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> candle_core::Result<(CpuStorage, Shape)> {
+        Ok((storage.try_clone(layout)?, layout.shape().clone()))
+    }
+
+    fn cuda_fwd(&self, storage: &CudaStorage, layout: &Layout) -> candle_core::Result<(CudaStorage, Shape)> {
+        Ok((storage.try_clone(layout)?, layout.shape().clone()))
+    }
+
+    fn bwd(&self, _: &Tensor, _: &Tensor, gradient: &Tensor) -> candle_core::Result<Option<Tensor>> {
+        let none = gradient.zeros_like()?;
+        (gradient * &self.excess)?.lt(&none)?.where_cond(&none, gradient).map(Some)
     }
 }
 
@@ -131,15 +165,18 @@ mod tests {
     }
 
     #[test]
-    fn bounds_clamp_values_and_not_gradients() -> Result<()> {
+    fn bounds_clamp_values_and_pass_only_gradients_that_lead_back() -> Result<()> {
         let rain = Channel { bounds: Bounds { min: Some(0.0), max: Some(4.0) }, scale: 2.0, ..channel() };
         for kernels in [Kernels::Fused, Kernels::Plain] {
             kernels.install(|| {
                 let values = Var::new(&[[-1.0_f32, -1.0, 3.0, 3.0]], &Device::Cpu)?;
                 let bounded = bound(&[rain.clone(), channel()], &values)?;
                 assert_eq!(bounded.to_vec2::<f32>()?, [[0.0, -1.0, 2.0, 3.0]]);
-                let slopes = fused::gradients(&bounded.sum_all()?, [&values])?.remove(0).unwrap();
-                assert_eq!(slopes.to_vec2::<f32>()?, [[1.0; 4]]);
+                for (sign, expected) in [(1.0, [0.0, 1.0, 1.0, 1.0]), (-1.0, [-1.0, -1.0, 0.0, -1.0])] {
+                    let loss = (bound(&[rain.clone(), channel()], &values)?.sum_all()? * sign)?;
+                    let slopes = fused::gradients(&loss, [&values])?.remove(0).unwrap();
+                    assert_eq!(slopes.to_vec2::<f32>()?, [expected]);
+                }
                 Ok(())
             })?;
         }
