@@ -191,3 +191,31 @@ fn real_radar_goes_through_to_a_report_on_csi() {
     assert_eq!(table::<VerdictRow>(&sandbox, "radar/evaluate")[0].metric.as_deref(), Some("csi"));
     assert!(sandbox.read("data/runs/radar/report/report.html").contains("csi@0.2"));
 }
+
+#[test]
+fn tuning_starts_no_threads_of_candles_own() {
+    let sandbox = Sandbox::new();
+    let threads = "cat /proc/$FLOWTUNE_PID/task/*/comm > $FLOWTUNE_OUT/threads; env > $FLOWTUNE_OUT/env";
+    let look = crate::sandbox::command("look", &["scorer"], &[], threads);
+    sandbox.write("p.toml", format!("extends = {CHAIN:?}\n{look}"));
+    let script = r#"export FLOWTUNE_PID=$$; exec "$0" run p.toml --until look "$@""#;
+    // Candle shares out an op on 65,536 values or more.
+    let large = [
+        "simulation.runs=7",
+        "simulation.spin_up=0",
+        "windows.horizon=32",
+        "simulation.frames=34",
+        "base.steps=1",
+        "candidates.pairs=4",
+    ];
+    let settings = large
+        .into_iter()
+        .chain(["simulation.shape=[16, 64]", "windows.history=1"])
+        .flat_map(|setting| ["--set", setting]);
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_flowtune")]).args(settings).current_dir(sandbox.path(""));
+    crate::sandbox::Outcome::from(shell.env_clear().output().unwrap()).exits(0);
+    let threads = sandbox.read("data/runs/p/look/threads");
+    assert!(threads.contains("flowtune") && !threads.contains("candle"), "{threads}");
+    assert!(!sandbox.read("data/runs/p/look/env").contains("CANDLE"));
+}
