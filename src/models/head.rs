@@ -3,12 +3,17 @@
 //! The spectra of y's mean over leads and of the rest are each multiplied by exp(Σ z·hat), with six hats apiece. Then
 //! y ← y·exp(g/2), where g interpolates the last four settings in log|y|, with knots at ½, 1, 2 and 4.
 
+use std::f32::consts::LOG2_E;
+
 use anyhow::Result;
 use candle_core::{D, Tensor};
+use pulp::Simd;
 
 use crate::models::bands::{self, WAVELENGTHS};
 use crate::tensor::fused::{self, Op};
 use crate::tensor::hartley::hartley;
+use crate::tensor::simd::{Lanes, Vectors, vectorized};
+use crate::tensor::values::blank;
 use crate::tensor::{Init, Scope, pointwise};
 
 pub const PARAMETER: &str = "head";
@@ -52,12 +57,23 @@ impl Transform {
 struct Amplify;
 
 impl Amplify {
-    /// The knot below a value, how far it is to the next, and the gain there.
-    fn locate(value: f32, knots: &[f32]) -> (usize, f32, f32) {
-        let place = (value.abs().max(FIRST_KNOT) / FIRST_KNOT).log2().min((KNOTS - 1) as f32);
-        let below = (place as usize).min(KNOTS - 2);
-        let share = place - below as f32;
-        (below, share, (0.5 * (knots[below] + share * (knots[below + 1] - knots[below]))).exp())
+    /// For each pair of neighbouring knots, how much of the way between them the values have gone; and their gains.
+    #[inline(always)]
+    fn locate<S: Simd>(values: Lanes<S>, knots: &[f32]) -> ([Lanes<S>; KNOTS - 1], Lanes<S>) {
+        let one = values.0.splat(1.0);
+        let (mut shares, mut exponent) = ([one; KNOTS - 1], one * knots[0]);
+        for (below, share) in shares.iter_mut().enumerate() {
+            let ratio = (values.abs() * Self::knot(below).recip()).max(1.0);
+            *share = (ratio - 2.0).by_sign(ratio.log2_up_to_two(), one);
+            exponent = share.mul_add(knots[below + 1] - knots[below], exponent);
+        }
+        let shrinking = (exponent.abs() * (-0.5 * LOG2_E)).exp2();
+        (shares, exponent.by_sign(shrinking, one / shrinking))
+    }
+
+    #[inline(always)]
+    fn knot(index: usize) -> f32 {
+        FIRST_KNOT * (1 << index) as f32
     }
 }
 
@@ -76,20 +92,37 @@ impl Op for Amplify {
     }
 
     fn forward(&self, inputs: &[&[f32]], _: bool) -> (Vec<f32>, ()) {
-        (inputs[0].iter().map(|&value| value * Self::locate(value, inputs[1]).2).collect(), ())
+        let mut output = blank(inputs[0].len());
+        vectorized!(simd => for at in simd.spans(output.len()) {
+            let values = simd.load(inputs[0], at);
+            (values * Self::locate(values, inputs[1]).1).store(&mut output, at);
+        });
+        (output, ())
     }
 
     fn backward(&self, inputs: &[&[f32]], _: &(), mut gradient: Vec<f32>, _: &[bool]) -> Vec<Vec<f32>> {
         let (knots, mut knot_slopes) = (inputs[1], [0.0_f64; KNOTS]);
-        for (slope, &value) in gradient.iter_mut().zip(inputs[0]) {
-            let (below, share, gain) = Self::locate(value, knots);
-            let along_exponent = 0.5 * *slope * value * gain;
-            knot_slopes[below] += f64::from(along_exponent * (1.0 - share));
-            knot_slopes[below + 1] += f64::from(along_exponent * share);
-            let between_knots = share < 1.0 && value.abs() > FIRST_KNOT;
-            let rise = if between_knots { knots[below + 1] - knots[below] } else { 0.0 };
-            *slope *= gain * (1.0 + 0.5 * rise / std::f32::consts::LN_2);
-        }
+        // Short runs are added up in f32, and their sums in f64.
+        vectorized!(simd => for (slopes, values) in gradient.chunks_mut(1024).zip(inputs[0].chunks(1024)) {
+            let zero = simd.splat(0.0);
+            let mut sums = [zero; KNOTS];
+            for at in simd.spans(values.len()) {
+                let (value, slope) = (simd.load(values, at), simd.load(slopes, at));
+                let (shares, gain) = Self::locate(value, knots);
+                let (along_exponent, mut rise) = (slope * value * gain * 0.5, zero);
+                sums[0] = sums[0] + along_exponent;
+                for (below, share) in shares.into_iter().enumerate() {
+                    sums[below] = sums[below] - along_exponent * share;
+                    sums[below + 1] = sums[below + 1] + along_exponent * share;
+                    rise = (value.abs() - Self::knot(below)).by_sign(rise, zero + (knots[below + 1] - knots[below]));
+                }
+                let rise = (value.abs() - Self::knot(KNOTS - 1)).by_sign(rise, zero);
+                (slope * gain * rise.mul_add(0.5 * LOG2_E, 1.0)).store(slopes, at);
+            }
+            for (total, sum) in knot_slopes.iter_mut().zip(sums) {
+                *total += f64::from(sum.sum());
+            }
+        });
         vec![gradient, knot_slopes.map(|slope| slope as f32).to_vec()]
     }
 }

@@ -260,6 +260,14 @@ impl<S: Simd> Lanes<S> {
         value
     }
 
+    /// The logarithm to base 2 of each lane, which must be from 1 to 2, by the series of 2·artanh.
+    #[inline(always)]
+    pub fn log2_up_to_two(self) -> Self {
+        let ratio = (self - 1.0) / (self + 1.0);
+        let series = [1.0 / 13.0, 1.0 / 11.0, 1.0 / 9.0, 1.0 / 7.0, 1.0 / 5.0, 1.0 / 3.0, 1.0];
+        (ratio * ratio).polynomial(series) * ratio * (2.0 * std::f32::consts::LOG2_E)
+    }
+
     /// 2 to the power of each lane, which must not be positive, to 2e-7. It stops at 2⁻⁶⁴, far from the slow denormals.
     #[inline(always)]
     pub fn exp2(self) -> Self {

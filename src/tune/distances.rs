@@ -16,6 +16,7 @@ use crate::fields::{Channel, Masked};
 use crate::metrics::gaussian_window;
 use crate::models::bands::{self, WAVELENGTHS};
 use crate::tables::WeightRow;
+use crate::tensor::Activation;
 use crate::tensor::hartley::hartley;
 
 pub const QUANTILES: [f64; 4] = [0.5, 0.75, 0.9, 0.97];
@@ -196,7 +197,8 @@ impl Distances {
 
 fn events(forecast: &Tensor, truth: &Tensor, threshold: f64) -> Result<Tensor> {
     // σ(2x) = (1 + tanh x)/2, which cannot overflow.
-    let forecast_events = forecast.abs()?.affine(5.0 / threshold, -5.0)?.tanh()?.affine(0.5, 0.5)?;
+    let forecast_events =
+        Activation::Tanh.forward(&forecast.abs()?.affine(5.0 / threshold, -5.0)?)?.affine(0.5, 0.5)?;
     let true_events = truth.abs()?.ge(threshold)?.to_dtype(truth.dtype())?;
     let (a, b, both) = (total(&forecast_events)?, total(&true_events)?, total(&(&forecast_events * &true_events)?)?);
     let either = ((&a + &b)? + 10.0)?;
