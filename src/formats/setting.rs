@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 /// One value for all, or a table with a value for each.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(untagged)]
+#[schemars(inline)]
 pub enum OneOrEach<T, K: Ord = String> {
     One(T),
     Each(BTreeMap<K, T>),

@@ -18,6 +18,7 @@ const COMPANIONS: [(&str, Formula); 2] = [("bias", Formula::Bias), ("far", Formu
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
+#[schemars(rename = "EventOptions")]
 pub struct Table {
     /// In physical units. Without any, an event is a normalised value of 1: one training standard deviation.
     thresholds: Vec<f64>,

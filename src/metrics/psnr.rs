@@ -22,6 +22,7 @@ pub struct Psnr {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "PsnrOver")]
 enum Pooling {
     /// Each frame; their decibels are then averaged.
     #[default]

@@ -45,6 +45,7 @@ impl AxisName {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Taper")]
 enum Window {
     None,
     /// Tapers the edges, whose jump on a grid that is not periodic hides any spectrum steeper than k⁻².

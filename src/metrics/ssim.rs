@@ -31,6 +31,7 @@ pub struct Ssim {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "SsimWindow")]
 enum Window {
     Gaussian,
     Uniform,

@@ -27,6 +27,7 @@ pub struct Fit {
 
 #[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Scorer")]
 enum Form {
     /// A weighted sum of distances to the truth.
     #[default]

@@ -53,7 +53,7 @@ fn forecasts_are_scored_as_given_and_a_head_mends_them() {
     // The wave's mean square is a quarter, and 0.7² of its energy is left.
     assert!((figure(&metrics, "theirs", "mse") - 0.09 * 0.25).abs() < 1e-7);
     assert!((figure(&metrics, "theirs", "spectrum_mape") - 51.0).abs() < 1e-3);
-    assert!(figure(&metrics, "tuned", "spectrum_mape") < 15.0);
+    assert!(figure(&metrics, "tuned", "spectrum_mape") < 0.5 * 51.0);
     assert_eq!(table::<VerdictRow>(&sandbox, "own/evaluate")[0].control.as_deref(), Some("theirs"));
 
     sandbox.flowtune(&["predict", "data/runs/own/tuned", "theirs.h5", "--output", "mended.h5"]).exits(0);

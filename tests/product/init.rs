@@ -18,7 +18,7 @@ fn every_built_in_pipeline_plans_in_an_empty_folder() {
         assert!(!text.contains("make pipeline"), "{name} speaks of a checkout");
         assert_eq!(sandbox.read("flowtune.schema.json"), sandbox.flowtune(&["schema"]).stdout);
         stand_ins(&sandbox.path(&file));
-        sandbox.flowtune(&["plan", &file]).exits(0).says("base");
+        sandbox.flowtune(&["plan", &file]).exits(0).says("windows");
     }
 }
 

@@ -37,7 +37,7 @@ fn run(sandbox: &Sandbox, settings: &[&str]) -> Vec<MetricRow> {
 fn each_objective_restores_energy_that_the_base_lacks() {
     let sandbox = study();
     for objective in ["scorer", "pairs", "direct"] {
-        let metrics = run(&sandbox, &[&format!("tuned.objective={objective}")]);
+        let metrics = run(&sandbox, &[&format!("tuned.objective={objective}"), "tuned.gradient_ratio=5"]);
         let [tuned, control] = ["tuned", "control"].map(|model| figure(&metrics, model, "spectrum_mape"));
         assert!(tuned < 0.85 * control, "{objective}: {tuned} against {control}");
     }
@@ -47,6 +47,7 @@ fn each_objective_restores_energy_that_the_base_lacks() {
 fn the_fixed_transform_finds_a_known_gain_and_stands_beside_the_verdict() {
     let sandbox = study();
     write_own(&sandbox, |at| 1.2_f32.powi(at.1 as i32) * wave((at.0, 0, at.2, at.3)));
+    sandbox.write("own.toml", STUDY);
     let metrics = run(&sandbox, &[]);
     // The truth is the last frame times 1.2 and 1.44, so one gain on the mean over leads mends the spectrum.
     assert!(figure(&metrics, "fixed", "spectrum_mape") < 0.2 * figure(&metrics, "base", "spectrum_mape"));
