@@ -123,7 +123,10 @@ impl<'a> Network<'a> {
         let input = features.of(&Batch { parameters, ..batch.clone() })?;
         let encode = |input: &Tensor| alter(&**backbone, backbone.encode(input, dropout)?);
         let (change, penalty) = match tiling {
-            Some(tiling) => (tiling.apply(&input, |tile| backbone.decode(&encode(tile)?, dropout))?, None),
+            Some(tiling) => (
+                tiling.apply(&input, batch.history.mask.as_ref(), |tile| backbone.decode(&encode(tile)?, dropout))?,
+                None,
+            ),
             None => {
                 let latent = encode(&input)?;
                 (backbone.decode(&latent, dropout)?, backbone.penalty(&latent)?)

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use std::sync::Arc;
 
 use anyhow::Result;
-use candle_core::{D, Tensor};
+use candle_core::{D, DType, Tensor};
 
 use crate::fields::Tile;
 use crate::tensor::fused::{self, Op};
@@ -49,15 +49,33 @@ impl Tiling {
         Self { shape: shape.to_vec(), cover: Arc::new(Cover { places, weights, cells: totals.len() }) }
     }
 
-    /// From `[batch, *grid, inputs]` to `[batch, *grid, outputs]`, by `forward` on each tile.
-    pub fn apply(&self, input: &Tensor, forward: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    /// From `[batch, *grid, inputs]` to `[batch, *grid, outputs]`, by `forward` on each tile. A tile in which `mask`, of
+    /// `[batch, *grid, any]`, has nothing present gives zeros: most of a radar's grid can be out of its reach.
+    pub fn apply(
+        &self,
+        input: &Tensor,
+        mask: Option<&Tensor>,
+        forward: impl Fn(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         let (batch, inputs) = (input.dim(0)?, input.dim(D::Minus1)?);
         let flat = input.reshape((batch, (), inputs))?;
         let of_tile = |places: &[u32]| {
             let tile = Picks::of(self.cover.cells, places, input.device())?.take(&flat, 1)?;
             forward(&tile.reshape([&[batch], &self.shape[..], &[inputs]].concat())?)
         };
-        let tiles = self.cover.places.chunks(self.shape.iter().product()).map(of_tile).collect::<Result<Vec<_>>>()?;
+        let by_cell = |mask: &Tensor| {
+            mask.reshape((batch, self.cover.cells, ()))?.sum(2)?.sum(0)?.to_dtype(DType::F32)?.to_vec1()
+        };
+        let present: Option<Vec<f32>> = mask.map(by_cell).transpose()?;
+        let is_blank =
+            |places: &[u32]| present.as_ref().is_some_and(|counts| places.iter().all(|&at| counts[at as usize] == 0.0));
+        let mut each = self.cover.places.chunks(self.shape.iter().product());
+        // The first is never skipped, since it tells the shape of the others.
+        let mut tiles = Vec::from_iter(each.next().map(of_tile).transpose()?);
+        let zeros = tiles[0].zeros_like()?;
+        for places in each {
+            tiles.push(if is_blank(places) { zeros.clone() } else { of_tile(places)? });
+        }
         let channels = tiles[0].dim(D::Minus1)?;
         let dims = [&input.dims()[..input.rank() - 1], &[channels]].concat();
         let blend = Blend { cover: self.cover.clone(), dims: dims.clone(), channels };
@@ -137,7 +155,7 @@ mod tests {
         check::on_random_sizes(8, [14, 20, 9, 9], |[rows, columns, height, width]| {
             let (tiling, input) = (Tiling::new(&[rows, columns], &[height, width]), noise(0, &[2, rows, columns, 3]));
             let squared = |x: &[Tensor]| {
-                tiling.apply(&x[0], |tile| {
+                tiling.apply(&x[0], None, |tile| {
                     assert_eq!(tile.dims(), [2, height, width, 3]);
                     Ok(tile.sqr()?)
                 })
@@ -145,5 +163,21 @@ mod tests {
             assert!(check::error(&squared(std::slice::from_ref(&input))?, &input.sqr()?)? < 1e-6);
             check::twins(&[input], squared)
         })
+    }
+
+    #[test]
+    fn tiles_with_nothing_present_are_skipped_and_change_no_present_cell() -> Result<()> {
+        let (tiling, input, calls) = (Tiling::new(&[20], &[4]), noise(0, &[2, 20, 3]), std::cell::Cell::new(0));
+        // Cell 9 of the first sample and cell 19 of the second, which lie in two tiles and in one.
+        let mask = (0..40).map(|cell| f32::from(cell == 9 || cell == 39));
+        let mask = Tensor::from_iter(mask, input.device())?.reshape((2, 20, 1))?;
+        let forward = |tile: &Tensor| {
+            calls.set(calls.get() + 1);
+            Ok(tile.broadcast_add(&tile.sum_keepdim(1)?)?)
+        };
+        let sparing = tiling.apply(&input, Some(&mask), forward)?.broadcast_mul(&mask)?;
+        assert_eq!(calls.get(), 1 + 3);
+        assert_eq!(check::error(&sparing, &tiling.apply(&input, None, forward)?.broadcast_mul(&mask)?)?, 0.0);
+        Ok(())
     }
 }
