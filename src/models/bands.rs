@@ -10,16 +10,18 @@ use crate::tensor::resident;
 /// Each band is a hat in log₂|k|, peaking at one of these wavelengths and flat beyond the outermost.
 pub const WAVELENGTHS: [usize; 6] = [64, 32, 16, 8, 4, 2];
 
-/// `[modes, bands]`: each band's weight on each mode of a grid, by the wavenumber along one axis or by its size.
-pub fn hats(shape: &[usize], along: Option<usize>) -> Vec<f64> {
-    let mut weights = Vec::new();
-    for mode in ndarray::indices(shape) {
+/// Each mode's cycles per cell, along one axis or in all.
+pub fn wavenumbers(shape: &[usize], along: Option<usize>) -> impl Iterator<Item = f64> {
+    ndarray::indices(shape).into_iter().map(move |mode| {
         let cycles = |axis: usize| mode[axis].min(shape[axis] - mode[axis]) as f64 / shape[axis] as f64;
-        let size = along.map_or_else(|| (0..shape.len()).map(|axis| cycles(axis).powi(2)).sum::<f64>().sqrt(), cycles);
-        let place = (size * WAVELENGTHS[0] as f64).log2().clamp(0.0, (WAVELENGTHS.len() - 1) as f64);
-        weights.extend((0..WAVELENGTHS.len()).map(|band| (1.0 - (place - band as f64).abs()).max(0.0)));
-    }
-    weights
+        along.map_or_else(|| (0..shape.len()).map(|axis| cycles(axis).powi(2)).sum::<f64>().sqrt(), cycles)
+    })
+}
+
+/// Each band's weight on a wavenumber.
+pub fn hats(wavenumber: f64) -> [f64; WAVELENGTHS.len()] {
+    let place = (wavenumber * WAVELENGTHS[0] as f64).log2().clamp(0.0, (WAVELENGTHS.len() - 1) as f64);
+    std::array::from_fn(|band| (1.0 - (place - band as f64).abs()).max(0.0))
 }
 
 /// `x` times a fixed matrix on its last axis, whose entries are given by row and column.

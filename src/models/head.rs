@@ -36,7 +36,8 @@ pub struct Transform {
 
 impl Transform {
     pub fn new(shape: &[usize], channels: usize, scope: &Scope) -> Result<Self> {
-        Ok(Self { hats: scope.constant(bands::hats(shape, None), &[shape, &[BANDS]].concat())?, channels })
+        let hats = bands::wavenumbers(shape, None).flat_map(bands::hats).collect();
+        Ok(Self { hats: scope.constant(hats, &[shape, &[BANDS]].concat())?, channels })
     }
 
     pub fn apply(&self, forecast: &Tensor, settings: &Tensor) -> Result<Tensor> {

@@ -1,6 +1,7 @@
 //! The distances from a normalised forecast p to the truth y that a scorer may weigh. All are differentiable.
 //!
-//! - Spectral: √((log Eₚ − log Eᵧ)² + 0.01), for the mean over leads and the rest, by |k| and along each axis, by band.
+//! - Spectral: the mean over a band's shells of √((log Eₚ − log Eᵧ)² + 0.01), for the mean over leads and the rest, by |k|
+//!   and along each axis. A band's total would not do: a backbone with patches learns to fill it at their one wavelength.
 //! - Events, with a = σ(10(|p|/t − 1)) and b = [|y| ≥ t]: |Σa − Σb|/(Σa + Σb + 10) and 1 − Σab/(Σa + Σb − Σab + 10).
 //! - The log of the mean squared error, and 1 − SSIM.
 
@@ -18,6 +19,7 @@ use crate::models::bands::{self, WAVELENGTHS};
 use crate::tables::WeightRow;
 use crate::tensor::Activation;
 use crate::tensor::hartley::hartley;
+use crate::tensor::picks::Picks;
 
 pub const QUANTILES: [f64; 4] = [0.5, 0.75, 0.9, 0.97];
 /// Added to mean energies, so that a dry scene has a logarithm.
@@ -45,8 +47,8 @@ pub struct Distances {
 
 /// Constants for one shape.
 struct Grid {
-    /// `[modes, directions × bands]`.
-    hats: Tensor,
+    /// For each direction, each mode's shell and, as `[shells, bands]`, each shell's share of each band.
+    shells: Vec<(Picks, Tensor)>,
     /// `[*shape, 1]`: the spectrum of SSIM's window.
     blur: Tensor,
     /// `[*shape, 1]`: one where that window lies inside the grid.
@@ -112,10 +114,7 @@ impl Distances {
     /// `[batch, distances]`, from `[batch, *shape, leads × channels]`. `forecast` is zero where the truth is missing.
     pub fn measure(&self, family: Family, forecast: &Tensor, truth: &Masked) -> Result<Tensor> {
         match family {
-            Family::Spectrum => {
-                let gap = (self.log_energies(forecast)? - self.log_energies(&truth.values)?)?;
-                Ok((gap.sqr()? + 0.01)?.sqrt()?)
-            }
+            Family::Spectrum => self.spectral_gaps(forecast, &truth.values),
             Family::Events(level) => events(forecast, &truth.values, self.thresholds[level]),
             Family::Mse => {
                 Ok(((forecast - &truth.values)?.sqr()?.flatten_from(1)?.mean_keepdim(1)? + LEAST_ENERGY)?.log()?)
@@ -129,12 +128,24 @@ impl Distances {
         std::iter::once(None).chain((0..self.axes.len()).filter(|_| self.axes.len() > 1).map(Some))
     }
 
-    fn log_energies(&self, field: &Tensor) -> Result<Tensor> {
-        let (grid, share) = (self.grid(field)?, field.dim(0)? as f64 / field.elem_count() as f64);
+    fn spectral_gaps(&self, forecast: &Tensor, truth: &Tensor) -> Result<Tensor> {
+        let powers = [self.power(forecast)?, self.power(truth)?];
+        let of_direction = |(shells, shares): &(Picks, Tensor)| {
+            let [own, right] =
+                powers.each_ref().map(|power| anyhow::Ok((shells.sum(power, 1)? + LEAST_ENERGY)?.log()?));
+            bands::times(&((own? - right?)?.sqr()? + 0.01)?.sqrt()?.t()?.contiguous()?, shares)
+        };
+        let each = self.grid(forecast)?.shells.iter().map(of_direction).collect::<Result<Vec<_>>>()?;
+        Ok(Tensor::cat(&each, 2)?.flatten_from(1)?)
+    }
+
+    /// `[batch, modes, 2]`: each mode's part of the mean square, in the mean over leads and in the rest.
+    fn power(&self, field: &Tensor) -> Result<Tensor> {
+        let share = field.dim(0)? as f64 / field.elem_count() as f64;
+        let parts = bands::mean_and_rest(&hartley(field)?, self.channels.len())?;
         let of_part =
-            |part: &Tensor| bands::times(&bands::mix(&part.sqr()?, 1, |_, _| share)?.flatten_from(1)?, &grid.hats);
-        let [mean, rest] = bands::mean_and_rest(&hartley(field)?, self.channels.len())?;
-        Ok((Tensor::cat(&[of_part(&mean)?, of_part(&rest)?], 1)? + LEAST_ENERGY)?.log()?)
+            |part: usize| bands::mix(&parts[part].sqr()?, 2, |_, column| if column == part { share } else { 0.0 });
+        Ok((of_part(0)? + of_part(1)?)?.reshape((field.dim(0)?, (), 2))?)
     }
 
     fn dissimilarity(&self, forecast: &Tensor, truth: &Masked) -> Result<Tensor> {
@@ -166,13 +177,16 @@ impl Distances {
     fn grid(&self, like: &Tensor) -> Result<Arc<Grid>> {
         let shape = &like.dims()[1..like.rank() - 1];
         let mut grids = self.grids.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(grid) = grids.get(shape).filter(|grid| grid.hats.dtype() == like.dtype()) {
+        if let Some(grid) = grids.get(shape).filter(|grid| grid.blur.dtype() == like.dtype()) {
             return Ok(grid.clone());
         }
         let constant =
             |values: Vec<f64>, dims: &[usize]| Tensor::from_vec(values, dims, like.device())?.to_dtype(like.dtype());
-        let modes = [shape.iter().product(), WAVELENGTHS.len()];
-        let hats = self.directions().map(|along| constant(bands::hats(shape, along), &modes));
+        let shells = self.directions().map(|along| {
+            let (of_mode, shares) = shells(shape, along);
+            let count = shares.len() / WAVELENGTHS.len();
+            Ok((Picks::new(count, of_mode, like.device())?, constant(shares, &[count, WAVELENGTHS.len()])?))
+        });
         // The product over the axes of a function of the index and the length.
         let separable = |factor: &dyn Fn(usize, usize) -> f64| {
             let at_cell = |at: ndarray::IxDyn| (0..shape.len()).map(|axis| factor(at[axis], shape[axis])).product();
@@ -184,7 +198,7 @@ impl Distances {
             window.iter().enumerate().map(|(tap, weight)| weight * phase(tap).cos()).sum()
         };
         let grid = Arc::new(Grid {
-            hats: Tensor::cat(&hats.collect::<Result<Vec<_>, _>>()?, 1)?.contiguous()?,
+            shells: shells.collect::<Result<_>>()?,
             blur: separable(&response)?,
             inside: separable(&|cell, length| {
                 f64::from(length < SSIM_WINDOW || (reach..length - reach).contains(&cell))
@@ -193,6 +207,18 @@ impl Distances {
         grids.insert(shape.to_vec(), grid.clone());
         Ok(grid)
     }
+}
+
+/// Each mode's shell, in waves along an axis or across the longest side, and each shell's share of each band.
+fn shells(shape: &[usize], along: Option<usize>) -> (Vec<u32>, Vec<f64>) {
+    let side = along.map_or(shape.iter().copied().fold(1, usize::max), |axis| shape[axis]) as f64;
+    let of_mode: Vec<u32> = bands::wavenumbers(shape, along).map(|cycles| (cycles * side).round() as u32).collect();
+    let last = of_mode.iter().copied().fold(0, u32::max);
+    let hats: Vec<_> = (0..=last).map(|shell| bands::hats(f64::from(shell) / side)).collect();
+    let totals = (0..WAVELENGTHS.len()).map(|band| hats.iter().map(|hats| hats[band]).sum::<f64>()).collect::<Vec<_>>();
+    let shares =
+        hats.iter().flatten().zip(totals.iter().cycle()).map(|(hat, total)| hat / total.max(f64::MIN_POSITIVE));
+    (of_mode, shares.collect())
 }
 
 fn events(forecast: &Tensor, truth: &Tensor, threshold: f64) -> Result<Tensor> {
@@ -241,6 +267,22 @@ mod tests {
         let truth = Masked { values: noise(0, &[1, 64, 64, 3]), mask: None };
         let found = distances(channel()).measure(Family::Spectrum, &(&truth.values * 2.0)?, &truth)?;
         assert!(check::error(&found, &(found.ones_like()? * 4.0_f64.ln().hypot(0.1))?)? < 1e-4);
+        Ok(())
+    }
+
+    #[test]
+    fn a_band_cannot_be_filled_at_one_wavelength() -> Result<()> {
+        // Waves of 7, 8 and 9 cycles in 64 cells, against the same energy all in 8.
+        let field = |sizes: [f64; 3]| {
+            let wave = |cell: usize, cycles: f64| (TAU * cycles * cell as f64 / 64.0).cos();
+            let at =
+                |cell| sizes.iter().zip([7.0, 8.0, 9.0]).map(|(size, cycles)| size * wave(cell, cycles)).sum::<f64>();
+            Tensor::from_iter((0..64).map(|cell| at(cell) as f32), &candle_core::Device::Cpu)?.reshape((1, 64, 1))
+        };
+        let (line, truth) = (Distances::new(vec![channel()], vec!["x".into()], [1.0; 4]), field([1.0; 3])?);
+        let gap = |forecast: Tensor| anyhow::Ok(line.spectral_gaps(&forecast, &truth)?.to_vec2::<f32>()?[0][3]);
+        assert!((gap(truth.clone())? - 0.1).abs() < 1e-5);
+        assert!(gap(field([0.0, 3.0_f64.sqrt(), 0.0])?)? > 10.0 * gap(field([0.7; 3])?)?);
         Ok(())
     }
 
