@@ -26,8 +26,8 @@ footer { margin-top: 3rem; padding-top: 1rem; border-top: 1px solid var(--line);
 b.better, b.worse, .outcome { color: var(--tone); }
 .outcome { margin: 0; font-size: 1.35rem; font-weight: 600; }
 .statement { font-size: 1.1rem; }
-.evidence { display: grid; grid-template-columns: auto minmax(0, 1fr); gap: .5rem 3rem; align-items: center;
-  margin: 1rem 0; }
+.evidence { display: flex; flex-wrap: wrap; gap: .75rem 3rem; align-items: center; margin: 1rem 0; }
+.evidence > .scroll { flex: auto; min-width: 0; }
 dl { display: grid; gap: .6rem 2rem; margin: 0; }
 dt { color: var(--soft); font-size: .8rem; }
 dd { margin: 0; font-size: 1.75rem; font-weight: 600; line-height: 1.2; }
@@ -76,7 +76,7 @@ figcaption { font-size: .925rem; }
 @media screen and (max-width: 44rem) {
   body { padding: 1.25rem .9rem; }
   .card { padding: .8rem; }
-  .evidence, .aside, .panels.wide { grid-template-columns: minmax(0, 1fr); }
+  .aside, .panels.wide { grid-template-columns: minmax(0, 1fr); }
   dl { grid-auto-flow: column; gap: 1rem; }
   table { font-size: .8rem; }
   th, td { padding: .35rem .4rem; }

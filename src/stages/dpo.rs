@@ -39,7 +39,8 @@ pub struct Dpo {
     learning_rate: f64,
     /// The output head's, at the peak of the schedule.
     head_learning_rate: f64,
-    /// How much larger the score's gradient is than the error's, at the start. By default 3; for `pairs` and `published`, 1.
+    /// How much larger the score's gradient is than the error's, at the start. By default 3; for `pairs`,
+    /// `published` and the head alone, 1.
     gradient_ratio: Option<f64>,
     /// The most that the validation MSE may be, as a multiple of the base's. By default 1.05; `published` has none.
     mse_budget: Option<f64>,
@@ -104,7 +105,8 @@ impl Kind for Dpo {
 
     fn fill_in(&mut self, _: &[&str]) {
         let of_choices = matches!(self.objective, Objective::Pairs | Objective::Published);
-        self.gradient_ratio.get_or_insert(if of_choices { 1.0 } else { 3.0 });
+        // With no backbone to win error back, a stronger pull takes the head far past the budget.
+        self.gradient_ratio.get_or_insert(if of_choices || self.train == Trained::Head { 1.0 } else { 3.0 });
         self.mse_budget = self.mse_budget.or((self.objective != Objective::Published).then_some(1.05));
     }
 

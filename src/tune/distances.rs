@@ -264,7 +264,7 @@ mod tests {
 
     #[test]
     fn doubling_a_field_puts_every_band_four_times_off() -> Result<()> {
-        let truth = Masked { values: noise(0, &[1, 64, 64, 3]), mask: None };
+        let truth = Masked { values: (noise(0, &[1, 64, 64, 3]) * 100.0)?, mask: None };
         let found = distances(channel()).measure(Family::Spectrum, &(&truth.values * 2.0)?, &truth)?;
         assert!(check::error(&found, &(found.ones_like()? * 4.0_f64.ln().hypot(0.1))?)? < 1e-4);
         Ok(())

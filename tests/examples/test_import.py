@@ -21,7 +21,7 @@ def run(name: str, folder: Path, settings: list[str]) -> dict[tuple[str, str], f
 
 
 def test_a_pytorch_model_gains_from_a_head(tmp_path: Path) -> None:
-    small = ["runs=8", "frames=30", "spin_up=15", "rayleigh=1e5", "grid=[32, 64]", "shape=[16, 32]"]
+    small = ["runs=8", "frames=30", "spin_up=15", "rayleigh=1e6", "grid=[32, 64]", "shape=[16, 32]"]
     settings = [f"simulation.{one}" for one in small] + ["pytorch.run=python -B train.py 100", "tuned.steps=100"]
     figures = run("pytorch", tmp_path, settings)
     assert figures["base", "mse"] < figures["persistence", "mse"]

@@ -163,7 +163,7 @@ fn wrong_settings_are_refused_before_anything_runs() {
         ("horizon = 2", "horizon = 0", "`horizon` is 0"),
         ("width = 8", "widht = 8", "did you mean `width`"),
         (r#"metric = "csi""#, r#"metric = "sim""#, "did you mean `ssim`"),
-        (r#"metric = "csi""#, r#"metric = { name = "csi", threshold = [1] }"#, "did you mean `thresholds`"),
+        (r#"metric = "csi""#, r#"metric = { name = "csi", treshholds = [1] }"#, "did you mean `thresholds`"),
         (r#""mse", "ssim""#, r#""ssim", "ssim""#, "give one of them a `label`"),
         (r#""base", "scorer"]"#, r#""base", "pairs"]"#, "scorer"),
         ("pairs = 24", r#"split = "test""#, "kept for judging"),

@@ -18,7 +18,7 @@ flowtune() {
     case "$*" in
     *--executor* | *--device* | label* | bench*) "$FLOWTUNE" "$@" --help >/dev/null ;;
     "run pipelines/rbc.toml"* | "run mine.toml") "$FLOWTUNE" "$@" ;;
-    run\ *) shift; "$FLOWTUNE" plan "$@" ;;
+    run\ *) shift; FLOWTUNE_DATA=planned "$FLOWTUNE" plan "$@" ;;
     *) "$FLOWTUNE" "$@" ;;
     esac
 }
