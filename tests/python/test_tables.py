@@ -52,7 +52,7 @@ def test_sql_over_scores_gives_the_reported_figure(run: Path, metric: str, rows:
             WHERE metric LIKE '{rows}' AND {WHOLE} GROUP BY model, metric
         ) GROUP BY model"""
     rebuilt = dict(duckdb.execute(query).fetchall())
-    assert len(rebuilt) == 4
+    assert len(rebuilt) == 5
     assert rebuilt == pytest.approx(reported(run, metric), rel=1e-12)
 
 
