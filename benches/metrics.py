@@ -136,7 +136,7 @@ class Case(NamedTuple):
 
 
 EVENT: dict[str, object] = {"thresholds": [0.5]}
-ENSEMBLES = ["crps", "spread_skill", "regression_ece", "auroc"]
+ENSEMBLES = ["crps", "spread_skill", "regression_ece"]
 CASES = {
     "mse": Case("NumPy", lambda p, y: mean((p - y) ** 2)),
     "rmse": Case("NumPy", lambda p, y: mean((p - y) ** 2) ** 0.5),
@@ -174,7 +174,6 @@ CASES = {
     "crps": Case("NumPy", crps),
     "spread_skill": Case("NumPy", lambda p, y: (mean(p.var(0, ddof=1)) / mean((p.mean(0) - y) ** 2)) ** 0.5),
     "regression_ece": Case("NumPy", ece),
-    "auroc": Case("NumPy", lambda p, y: mean(p.var(0, ddof=1))),
 }
 
 
@@ -207,7 +206,7 @@ class Study:
         name = case.split()[0]
         metrics = [{"name": name, "label": f"m{copy}", **(CASES[case].options or {})} for copy in range(copies)]
         axes = ["trajectory", "time", "channel", "y", "x"]
-        model = {"name": "resnet", "width": 2, "blocks": [1], "dropout": 0.5}
+        model = {"name": "resnet", "width": 4, "blocks": [1], "dropout": 0.5}
         stages: dict[str, dict[str, object]] = {
             "data": {"kind": "ingest", "path": "u.h5", "variables": ["u"], "vectors": ["u"], "axes": axes},
             "windows": {"kind": "split", "needs": ["data"], "history": 1, "horizon": LEADS},
@@ -221,7 +220,9 @@ class Study:
         environment = os.environ | {"FLOWTUNE_DATA": "data", "FLOWTUNE_CACHE": str(self.folder.parent / "cache")}
         before = children_seconds()
         command = [self.flowtune, "run", "p.toml", "--json", "--threads", "1"]
-        subprocess.run(command, cwd=self.folder, env=environment, stdout=subprocess.DEVNULL, check=True)
+        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            sys.exit(done.stderr)
         return children_seconds() - before
 
 

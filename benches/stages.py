@@ -146,6 +146,7 @@ class Study:
         spectrum = best(lambda: ratios(window, truth))
         script = f"import duckdb; duckdb.sql({QUERY.format(repr('data/runs/p/evaluate/scores.parquet'))!r}).fetchall()"
         query = best(lambda: subprocess.run([sys.executable, "-c", script], cwd=self.folder, check=True))
+        searched = min(max(2**19 // window.size, 12), WINDOWS)
         noisy = ("PyTorch", 2 * PAIRS * one)
         return {
             "base": ("PyTorch", STEPS * step + WINDOWS * one),
@@ -156,7 +157,7 @@ class Study:
             "rank": ("SciPy", 2 * PAIRS * spectrum),
             # Besides its steps, 8 to set λ, and 5 to 7 blends on the validation windows.
             "dpo scorer": ("PyTorch", (STEPS + 8) * tuning_step + 5 * WINDOWS * (one + transform + spectrum)),
-            "dpo transform": ("PyTorch, SciPy", 246 * 12 * (transform + spectrum) + 5 * WINDOWS * (one + spectrum)),
+            "dpo transform": ("PyTorch, SciPy", 246 * searched * (transform + spectrum) + 5 * WINDOWS * (one + spectrum)),
             "evaluate": ("PyTorch, SciPy", 2 * WINDOWS * (one + 2 * spectrum)),
             "query": ("DuckDB, from Python", query),
         }

@@ -48,7 +48,7 @@ impl Init {
                 .with_context(|| format!("cannot write {}", path.display()))?;
             writeln!(out, "Wrote {}", path.display())?;
         }
-        Ok(writeln!(out, "Read its comments, then: flowtune run {name}.toml")?)
+        Ok(writeln!(out, "Its comments say what it needs. To start it: flowtune run {name}.toml")?)
     }
 }
 
